@@ -1,0 +1,142 @@
+//! A reserved key. However its owner ends, dropping it tells the store the truth.
+
+use std::{mem, thread};
+
+use super::attempt::Attempt;
+use super::scope::Scope;
+use crate::driver::{Answer, JobId, Pending};
+use crate::error::Error;
+use crate::protocol::{Call, Ending, Grant, Refusal, Step};
+use crate::record::Record;
+use crate::record::format::Stage;
+use crate::store::memory::Memory;
+use crate::store::{Site, StoreError};
+use crate::time::system_now;
+
+pub(crate) struct Hold {
+    pub(crate) scope: Scope,
+    pub(crate) grant: Grant,
+    /// Once this is set, dropping the hold leaves the key in doubt.
+    pub(crate) body_started: bool,
+    link: Link,
+}
+
+/// Where the call's side of the protocol is.
+enum Link {
+    Inline(Box<Call>),
+    Queued(JobId),
+    Ended,
+}
+
+impl Hold {
+    pub(crate) fn new(scope: Scope) -> Self {
+        let grant = Grant { number: 0, generation: 0, doubt: None };
+        Self { scope, grant, body_started: false, link: Link::Ended }
+    }
+
+    /// Reserves the key, or returns the record to replay.
+    pub(crate) async fn reserve(&mut self) -> Result<Option<Record>, Error> {
+        let answer = match self.begin() {
+            Ok(Ok(answer)) => Ok(answer),
+            Ok(Err(pending)) => pending.answer().await,
+            Err(error) => Err(error),
+        };
+        if let Ok(Answer::Granted(grant)) = answer {
+            if let Some(doubt) = &grant.doubt {
+                self.scope.report_doubt(doubt.record.attempts(), doubt.record.head().stage);
+            }
+            self.grant = grant;
+            return Ok(None);
+        }
+        self.link = Link::Ended;
+        match answer {
+            Ok(Answer::Replay(record)) => Ok(Some(record)),
+            Ok(Answer::Refused(error)) => Err(self.scope.refused(error)),
+            Ok(_) => unreachable!("a reservation is granted, replayed or refused"),
+            Err(error) => Err(self.scope.refuse(Refusal::Store(error), None)),
+        }
+    }
+
+    /// The answer at once from the memory store, or else the promise of one from the driver.
+    fn begin(&mut self) -> Result<Result<Answer, Pending>, StoreError> {
+        let idem = &self.scope.idem.0;
+        let mut call = self.scope.call();
+        if let Site::Memory(memory) = &idem.site {
+            match run_inline(&mut call, memory)? {
+                Step::Granted(grant) => {
+                    self.link = Link::Inline(Box::new(call));
+                    return Ok(Ok(Answer::Granted(grant)));
+                }
+                Step::Replay(record) => return Ok(Ok(Answer::Replay(record))),
+                Step::Refused(error) => return Ok(Ok(Answer::Refused(error))),
+                // Waiting takes a timer, which the driver has.
+                _ => {}
+            }
+        }
+        let (id, pending) = idem.driver.submit(Box::new(call))?;
+        self.link = Link::Queued(id);
+        Ok(Err(pending))
+    }
+
+    pub(crate) fn attempt(&self) -> Attempt {
+        Attempt::new(self.scope.request.key.hash(), &self.grant)
+    }
+
+    /// Starts storing `ending`. It is stored whether or not the result is passed to
+    /// [`confirm`](Self::confirm).
+    pub(crate) fn end(&mut self, ending: Ending) -> Option<Pending> {
+        let idem = &self.scope.idem.0;
+        match (mem::replace(&mut self.link, Link::Ended), &idem.site) {
+            (Link::Queued(id), _) => Some(idem.driver.end(id, ending)),
+            (Link::Inline(mut call), Site::Memory(memory)) => {
+                call.end(ending);
+                // The row exists, so the store cannot be too full for it.
+                drop(run_inline(&mut call, memory));
+                idem.driver.wake(self.scope.request.key.hash());
+                None
+            }
+            _ => None,
+        }
+    }
+
+    /// [`end`](Self::end), reported as the call's outcome.
+    pub(crate) fn conclude(&mut self, ending: Ending) -> Option<Pending> {
+        self.scope.report_ending(&ending, self.grant.number);
+        self.end(ending)
+    }
+
+    /// Waits until the ending is durable, or the store has failed. That changes nothing for the
+    /// caller: what the body did stands, and the write is retried.
+    pub(crate) async fn confirm(&self, pending: Option<Pending>) {
+        if let Some(pending) = pending
+            && let Err(error) = pending.stored().await
+        {
+            self.scope.report_deferred(&error);
+        }
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        if matches!(self.link, Link::Ended) {
+            return;
+        }
+        self.conclude(match self.body_started {
+            false => Ending::Withdrawn,
+            true if thread::panicking() => Ending::Doubt(Stage::Panicked),
+            true => Ending::Doubt(Stage::Dropped),
+        });
+    }
+}
+
+fn run_inline(call: &mut Call, memory: &Memory) -> Result<Step, StoreError> {
+    let now = system_now();
+    loop {
+        let op = call.op();
+        let reply = memory.apply_at(&op, now);
+        match call.observe(op, reply)? {
+            Step::Again => {}
+            step => return Ok(step),
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! A call before it starts: its key, its options and its store.
+
+use std::borrow::Cow;
+use std::fmt::{self, Display};
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::scope::Scope;
+use crate::compare::origin::Origin;
+use crate::error::{Error, ErrorKind};
+use crate::idem::Idem;
+use crate::key::Key;
+use crate::protocol::Request;
+use crate::record::format::Retention;
+use crate::time::millis;
+
+/// A call's options. The first fault is kept until the call starts.
+#[must_use]
+pub struct Plan {
+    request: Result<Request, Error>,
+    store: Option<Idem>,
+}
+
+impl Plan {
+    /// A call with the default options.
+    #[inline]
+    pub fn new(key: Result<Key, Error>) -> Self {
+        Self { request: key.map(Request::new), store: None }
+    }
+
+    #[inline]
+    pub(crate) fn edit(&mut self, edit: impl FnOnce(&mut Request)) {
+        if let Ok(request) = &mut self.request {
+            edit(request);
+        }
+    }
+
+    /// The `store` option.
+    pub fn store(&mut self, idem: &Idem) {
+        self.store = Some(idem.clone());
+    }
+
+    /// The `ttl` option, where `None` is for ever.
+    pub fn ttl(&mut self, ttl: Option<Duration>) {
+        let retention = ttl.map_or(Retention::Forever, |ttl| Retention::For(millis(ttl)));
+        self.edit(|request| request.retention = retention);
+    }
+
+    /// The `wait` option.
+    pub fn wait(&mut self, wait: Duration) {
+        self.edit(|request| request.wait = millis(wait));
+    }
+
+    /// The `rerun_within` option.
+    pub fn rerun_within(&mut self, window: Duration) {
+        self.edit(|request| request.rerun_within = Some(millis(window)));
+    }
+
+    /// Says that there is a `recover` to ask.
+    pub fn recovers(&mut self) {
+        self.edit(|request| request.recovers = true);
+    }
+
+    /// Compares the function's origin.
+    #[inline]
+    pub fn origin(&mut self, origin: &Origin, closure: &'static str, parameters: &[&dyn Display]) {
+        self.edit(|request| request.origin = origin.hash(closure, parameters));
+    }
+
+    /// Compares a value, unless it is a handle and so `None`.
+    #[inline]
+    pub fn check<T: Serialize + ?Sized>(&mut self, name: &str, value: Option<&T>) {
+        if let (Ok(request), Some(value)) = (&mut self.request, value)
+            && let Err(cause) = request.checks.add(name, value)
+        {
+            let name = name.escape_debug();
+            let fault = format!("cannot compare `{name}`, which {cause}. Put it in `skip`");
+            let key = &request.key;
+            self.request = Err(Error::about(ErrorKind::BadKey, key.effect(), key.hash(), fault));
+        }
+    }
+
+    /// Finds the store, on the caller's thread.
+    pub(crate) fn start(self) -> Result<Scope, Error> {
+        let request = self.request?;
+        let Some(idem) = self.store.map(Cow::Owned).or_else(Idem::current) else {
+            let fault = "has no store. Call `Idem::open(url)?.install()?` at start-up, or give it \
+                         `store = ..`";
+            let key = &request.key;
+            return Err(Error::about(ErrorKind::NoStore, key.effect(), key.hash(), fault));
+        };
+        Scope::new(idem, request)
+    }
+}
+
+impl fmt::Debug for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.request.as_ref().map(|request| &request.key).fmt(f)
+    }
+}

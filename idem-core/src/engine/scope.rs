@@ -1,0 +1,105 @@
+//! What stays with the caller for a whole call: the store, the request and the span.
+
+use std::borrow::Cow;
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+
+use tracing::Span;
+
+use crate::error::Error;
+use crate::hash::KeyHash;
+use crate::idem::Idem;
+use crate::protocol::{Call, Ending, Refusal, Request};
+use crate::record::format::Stage;
+use crate::record::history::EventKind;
+use crate::telemetry;
+
+thread_local! {
+    /// The effects whose bodies are on this thread's stack, each with its store's address.
+    static RUNNING: RefCell<Vec<(usize, KeyHash)>> = const { RefCell::new(Vec::new()) };
+}
+
+pub(crate) struct Scope {
+    pub(crate) idem: Cow<'static, Idem>,
+    pub(crate) request: Arc<Request>,
+    span: Span,
+}
+
+impl Scope {
+    /// Fails if the effect is calling itself.
+    pub(crate) fn new(idem: Cow<'static, Idem>, request: Request) -> Result<Self, Error> {
+        let scope = Self { idem, span: telemetry::span(&request.key), request: Arc::new(request) };
+        if RUNNING.try_with(|running| running.borrow().contains(&scope.identity())) == Ok(true) {
+            return Err(scope.refuse(Refusal::Reentered, None));
+        }
+        Ok(scope)
+    }
+
+    fn identity(&self) -> (usize, KeyHash) {
+        (Arc::as_ptr(&self.idem.0).addr(), self.request.key.hash())
+    }
+
+    pub(crate) fn call(&self) -> Call {
+        Call::new(self.request.clone(), self.idem.0.terms)
+    }
+
+    /// Polls the user's code inside the span, and marked as running.
+    pub(crate) fn enter<F: Future>(
+        &self,
+        mut body: Pin<&mut F>,
+    ) -> impl Future<Output = F::Output> {
+        struct Leave;
+        impl Drop for Leave {
+            fn drop(&mut self) {
+                let _ = RUNNING.try_with(|running| running.borrow_mut().pop());
+            }
+        }
+        poll_fn(move |context| {
+            let _ = RUNNING.try_with(|running| running.borrow_mut().push(self.identity()));
+            let _guards = (Leave, self.span.enter());
+            body.as_mut().poll(context)
+        })
+    }
+
+    pub(crate) fn refuse(&self, why: Refusal, met: Option<crate::Record>) -> Error {
+        self.refused(why.into_error(&self.request, met))
+    }
+
+    /// Reports a refusal on its way to the caller.
+    pub(crate) fn refused(&self, error: Error) -> Error {
+        telemetry::refused(&self.span, &self.request.key, &error);
+        error
+    }
+
+    pub(crate) fn report(&self, outcome: &'static str, attempt: u32) {
+        telemetry::outcome(&self.span, &self.request.key, outcome, attempt);
+    }
+
+    pub(crate) fn report_doubt(&self, attempt: u32, stage: Stage) {
+        telemetry::doubt(&self.span, &self.request.key, attempt, &EventKind::ending(stage));
+    }
+
+    pub(crate) fn report_ending(&self, ending: &Ending, attempt: u32) {
+        let outcome = match ending {
+            Ending::Done(stage, value) => {
+                if let Some(fault) = value.encoding.fault() {
+                    telemetry::unstorable(&self.span, &self.request.key, fault);
+                }
+                if *stage == Stage::Recovered { "recovered" } else { "ran" }
+            }
+            Ending::Doubt(stage) => {
+                self.report_doubt(attempt, *stage);
+                "failed_in_doubt"
+            }
+            Ending::Released => "released",
+            Ending::Withdrawn => "withdrawn",
+        };
+        self.report(outcome, attempt);
+    }
+
+    pub(crate) fn report_deferred(&self, cause: &Error) {
+        telemetry::deferred(&self.span, &self.request.key, cause);
+    }
+}

@@ -1,0 +1,248 @@
+//! Canonical JSON text: equal values give equal text, and different values different text.
+//!
+//! The members of an array or object are written as they come, each followed by a comma. Closing
+//! it sorts them if need be, and turns the last comma into the bracket.
+
+mod serializer;
+
+use std::any::type_name;
+use std::cmp::Ordering;
+use std::{error, fmt};
+
+use serde::Serialize;
+
+/// How deep a value may nest. Each array, object, `Some` and newtype is a level.
+const MAX_DEPTH: u32 = 128;
+
+/// Why a value has no canonical text. No variant holds any part of the value.
+#[derive(Debug)]
+pub(crate) enum Unencodable {
+    NotFinite,
+    TooPrecise,
+    TooDeep,
+    Duplicate,
+    RawJson,
+    BlindToSets,
+    Custom,
+}
+
+impl fmt::Display for Unencodable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NotFinite => f.write_str("holds a NaN or an infinity"),
+            Self::TooPrecise => f.write_str(
+                "holds a number with more digits than a float keeps. Pass it as text instead",
+            ),
+            Self::TooDeep => write!(f, "nests deeper than {MAX_DEPTH} levels"),
+            Self::Duplicate => f.write_str("has two entries with one name"),
+            Self::RawJson => f.write_str("holds unparsed JSON. Parse it first"),
+            Self::BlindToSets => f.write_str(
+                "holds a sequence, and this compiler's type names do not tell a set from a list",
+            ),
+            Self::Custom => f.write_str("was refused by its own `Serialize`"),
+        }
+    }
+}
+
+impl error::Error for Unencodable {}
+
+impl serde::ser::Error for Unencodable {
+    /// Drops the message, which may quote the value.
+    fn custom<T: fmt::Display>(_: T) -> Self {
+        Self::Custom
+    }
+}
+
+/// An array or object that is still open.
+#[derive(Clone, Copy)]
+pub(crate) struct Mark {
+    /// Where its opening bracket is.
+    pub(crate) start: usize,
+    first_member: usize,
+}
+
+/// Where a member lies in the text: `name:value,`, or `value,` with an empty name.
+#[derive(Clone, Copy)]
+struct Member {
+    start: usize,
+    value: usize,
+    end: usize,
+}
+
+pub(crate) struct Encoder {
+    out: Vec<u8>,
+    /// The members of every open object and set, innermost last.
+    members: Vec<Member>,
+    depth: u32,
+    /// The type whose `Serialize` is speaking.
+    speaker: &'static str,
+    wrote_none: bool,
+    /// A key must be JSON that any language can recompute. Text that is only compared need not be.
+    strict: bool,
+}
+
+impl Encoder {
+    pub(crate) fn for_key() -> Self {
+        Self { members: Vec::with_capacity(4), strict: true, ..Self::for_comparison() }
+    }
+
+    pub(crate) fn for_comparison() -> Self {
+        let out = Vec::with_capacity(128);
+        Self { out, members: Vec::new(), depth: 0, speaker: "", wrote_none: false, strict: false }
+    }
+
+    pub(crate) fn finish(self) -> String {
+        String::from_utf8(self.out).expect("only whole characters are written")
+    }
+
+    #[inline]
+    pub(crate) fn raw(&mut self, text: &str) {
+        self.out.extend_from_slice(text.as_bytes());
+    }
+
+    #[inline]
+    pub(crate) fn string(&mut self, text: &str) {
+        self.json(text);
+    }
+
+    /// Only for strings and integers, whose JSON text is canonical already.
+    #[inline]
+    fn json<T: Serialize + ?Sized>(&mut self, scalar: &T) {
+        serde_json::to_writer(&mut self.out, scalar).expect("a Vec takes any scalar");
+    }
+
+    pub(crate) fn value<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), Unencodable> {
+        if self.depth > MAX_DEPTH {
+            return Err(Unencodable::TooDeep);
+        }
+        self.depth += 1;
+        self.speaker = type_name::<T>();
+        self.wrote_none = false;
+        let written = value.serialize(&mut *self);
+        self.depth -= 1;
+        written
+    }
+
+    #[inline]
+    pub(crate) fn open(&mut self, bracket: u8) -> Mark {
+        let mark = Mark { start: self.out.len(), first_member: self.members.len() };
+        self.out.push(bracket);
+        mark
+    }
+
+    /// Writes a named field, unless it is `None`.
+    pub(crate) fn field<T: Serialize + ?Sized>(
+        &mut self,
+        name: &str,
+        value: &T,
+    ) -> Result<(), Unencodable> {
+        let start = self.out.len();
+        self.string(name);
+        self.member_value(start, value, true)
+    }
+
+    /// Finishes the member whose name was written at `start`.
+    fn member_value<T: Serialize + ?Sized>(
+        &mut self,
+        start: usize,
+        value: &T,
+        omit_none: bool,
+    ) -> Result<(), Unencodable> {
+        self.out.push(b':');
+        let at = self.out.len();
+        self.value(value)?;
+        if omit_none && self.wrote_none && &self.out[at..] == b"null" {
+            self.out.truncate(start);
+        } else {
+            self.end_member(start, at);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn end_member(&mut self, start: usize, value: usize) {
+        self.out.push(b',');
+        self.members.push(Member { start, value, end: self.out.len() });
+    }
+
+    pub(crate) fn all_empty(&self, mark: Mark) -> bool {
+        self.members[mark.first_member..].iter().all(|member| {
+            matches!(&self.out[member.value..member.end - 1], b"null" | b"\"\"" | b"[]" | b"{}")
+        })
+    }
+
+    /// Closes an object, sorted by name. A map with a key that is not text cannot be an object
+    /// without making `1` and `"1"` one key, so it becomes a set of `[key,value]` pairs.
+    pub(crate) fn close_object(&mut self, mark: Mark) -> Result<(), Unencodable> {
+        let (out, members) = (&self.out, &mut self.members[mark.first_member..]);
+        let name = |member: &Member| &out[member.start..member.value - 1];
+        let textual = members.iter().all(|member| out[member.start] == b'"');
+        let order = |a: &Member, b: &Member| {
+            if textual { compare_unescaped(name(a), name(b)) } else { name(a).cmp(name(b)) }
+        };
+
+        let in_order = members.is_sorted_by(|a, b| order(a, b).is_lt());
+        if !in_order {
+            members.sort_unstable_by(order);
+            if members.windows(2).any(|pair| name(&pair[0]) == name(&pair[1])) {
+                return Err(Unencodable::Duplicate);
+            }
+        }
+        if !textual {
+            self.out[mark.start] = b'[';
+            self.rewrite(mark, |out, member| {
+                out.push(b'[');
+                out.extend_from_within(member.start..member.value - 1);
+                out.push(b',');
+                out.extend_from_within(member.value..member.end - 1);
+                out.extend_from_slice(b"],");
+            });
+        } else if !in_order {
+            self.rewrite(mark, copy);
+        }
+        self.close(mark, if textual { b'}' } else { b']' });
+        Ok(())
+    }
+
+    fn close_set(&mut self, mark: Mark) {
+        let out = &self.out;
+        self.members[mark.first_member..].sort_unstable_by_key(|m| &out[m.start..m.end - 1]);
+        self.rewrite(mark, copy);
+        self.close(mark, b']');
+    }
+
+    /// Replaces the text of the members with what `write` appends for each, in their new order.
+    fn rewrite(&mut self, mark: Mark, write: impl Fn(&mut Vec<u8>, Member)) {
+        let old = mark.start + 1..self.out.len();
+        for member in &self.members[mark.first_member..] {
+            write(&mut self.out, *member);
+        }
+        self.out.drain(old);
+    }
+
+    #[inline]
+    fn close(&mut self, mark: Mark, bracket: u8) {
+        self.members.truncate(mark.first_member);
+        self.out.pop_if(|last| *last == b',');
+        self.out.push(bracket);
+    }
+}
+
+fn copy(out: &mut Vec<u8>, member: Member) {
+    out.extend_from_within(member.start..member.end);
+}
+
+/// Orders two JSON strings by the bytes that they stand for.
+fn compare_unescaped(a: &[u8], b: &[u8]) -> Ordering {
+    let (plain_a, plain_b) = (&a[1..a.len() - 1], &b[1..b.len() - 1]);
+    for (x, y) in plain_a.iter().zip(plain_b) {
+        if *x == b'\\' || *y == b'\\' {
+            let unescape = |json| serde_json::from_slice::<String>(json).ok();
+            return unescape(a).cmp(&unescape(b));
+        }
+        if x != y {
+            return x.cmp(y);
+        }
+    }
+    a.len().cmp(&b.len())
+}

@@ -1,0 +1,327 @@
+//! How each shape of serde's data model is written.
+
+use std::any::type_name;
+
+use serde::ser::{self, Serialize, Serializer};
+
+use super::{Encoder, Mark, Unencodable};
+use crate::key::{number, recognize};
+
+type Written = Result<(), Unencodable>;
+
+/// Keeps `Some(None)` apart from `None`. It wraps itself too, so that no value can pose as it.
+const SOME: &[u8] = br#"{"$some":"#;
+
+impl Encoder {
+    fn begin(&mut self, bracket: u8, shape: Shape) -> Compound<'_> {
+        let mark = self.open(bracket);
+        Compound { name: self.out.len(), encoder: self, mark, shape, in_variant: false }
+    }
+
+    fn begin_variant(&mut self, variant: &str, bracket: u8, shape: Shape) -> Compound<'_> {
+        self.tag(variant);
+        Compound { in_variant: true, ..self.begin(bracket, shape) }
+    }
+
+    fn tag(&mut self, variant: &str) {
+        self.raw("{");
+        self.string(variant);
+        self.raw(":");
+    }
+
+    fn float(&mut self, value: impl number::Float) -> Written {
+        let text = value.canonical();
+        if self.strict && !value.is_finite() {
+            return Err(Unencodable::NotFinite);
+        }
+        if recognize::is_decimal(self.speaker) && !number::survives_a_float(&text) {
+            return Err(Unencodable::TooPrecise);
+        }
+        self.raw(&text);
+        Ok(())
+    }
+}
+
+macro_rules! integers {
+    ($($method:ident: $ty:ty),*) => {$(
+        #[inline]
+        fn $method(self, value: $ty) -> Written {
+            self.json(&value);
+            Ok(())
+        }
+    )*};
+}
+
+impl<'a> Serializer for &'a mut Encoder {
+    type Ok = ();
+    type Error = Unencodable;
+    type SerializeSeq = Compound<'a>;
+    type SerializeTuple = Compound<'a>;
+    type SerializeTupleStruct = Compound<'a>;
+    type SerializeTupleVariant = Compound<'a>;
+    type SerializeMap = Compound<'a>;
+    type SerializeStruct = Compound<'a>;
+    type SerializeStructVariant = Compound<'a>;
+
+    integers!(serialize_i8: i8, serialize_i16: i16, serialize_i32: i32, serialize_i64: i64);
+    integers!(serialize_u8: u8, serialize_u16: u16, serialize_u32: u32, serialize_u64: u64);
+    integers!(serialize_i128: i128, serialize_u128: u128);
+
+    fn serialize_bool(self, value: bool) -> Written {
+        self.raw(if value { "true" } else { "false" });
+        Ok(())
+    }
+
+    fn serialize_f32(self, value: f32) -> Written {
+        self.float(value)
+    }
+
+    fn serialize_f64(self, value: f64) -> Written {
+        self.float(value)
+    }
+
+    fn serialize_char(self, value: char) -> Written {
+        self.serialize_str(value.encode_utf8(&mut [0; 4]))
+    }
+
+    #[inline]
+    fn serialize_str(self, text: &str) -> Written {
+        if recognize::is_decimal(self.speaker) {
+            self.raw(&number::plain(text).ok_or(Unencodable::TooPrecise)?);
+        } else {
+            self.string(text);
+        }
+        Ok(())
+    }
+
+    fn serialize_bytes(self, bytes: &[u8]) -> Written {
+        self.collect_seq(bytes)
+    }
+
+    fn serialize_none(self) -> Written {
+        self.wrote_none = true;
+        self.serialize_unit()
+    }
+
+    fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Written {
+        let start = self.out.len();
+        self.value(value)?;
+        let text = &self.out[start..];
+        if text == b"null" || text.starts_with(SOME) {
+            self.out.splice(start..start, SOME.iter().copied());
+            self.raw("}");
+        }
+        Ok(())
+    }
+
+    fn serialize_unit(self) -> Written {
+        self.raw("null");
+        Ok(())
+    }
+
+    fn serialize_unit_struct(self, _: &'static str) -> Written {
+        self.serialize_unit()
+    }
+
+    fn serialize_unit_variant(self, _: &'static str, _: u32, variant: &'static str) -> Written {
+        self.string(variant);
+        Ok(())
+    }
+
+    fn serialize_newtype_struct<T: Serialize + ?Sized>(
+        self,
+        _: &'static str,
+        value: &T,
+    ) -> Written {
+        self.value(value)
+    }
+
+    fn serialize_newtype_variant<T: Serialize + ?Sized>(
+        self,
+        _: &'static str,
+        _: u32,
+        variant: &'static str,
+        value: &T,
+    ) -> Written {
+        self.tag(variant);
+        self.value(value)?;
+        self.raw("}");
+        Ok(())
+    }
+
+    fn serialize_seq(self, _: Option<usize>) -> Result<Compound<'a>, Unencodable> {
+        let shape = sequence_shape(self.speaker)?;
+        Ok(self.begin(b'[', shape))
+    }
+
+    fn collect_seq<I>(self, items: I) -> Written
+    where
+        I: IntoIterator<Item: Serialize>,
+    {
+        let mut sequence = self.begin(b'[', sequence_shape(type_name::<I>())?);
+        items.into_iter().try_for_each(|item| sequence.element(&item))?;
+        sequence.finish()
+    }
+
+    fn serialize_tuple(self, _: usize) -> Result<Compound<'a>, Unencodable> {
+        Ok(self.begin(b'[', Shape::List))
+    }
+
+    fn serialize_tuple_struct(
+        self,
+        _: &'static str,
+        _: usize,
+    ) -> Result<Compound<'a>, Unencodable> {
+        Ok(self.begin(b'[', Shape::List))
+    }
+
+    fn serialize_tuple_variant(
+        self,
+        _: &'static str,
+        _: u32,
+        variant: &'static str,
+        _: usize,
+    ) -> Result<Compound<'a>, Unencodable> {
+        Ok(self.begin_variant(variant, b'[', Shape::List))
+    }
+
+    fn serialize_map(self, _: Option<usize>) -> Result<Compound<'a>, Unencodable> {
+        Ok(self.begin(b'{', Shape::Object))
+    }
+
+    fn serialize_struct(self, name: &'static str, _: usize) -> Result<Compound<'a>, Unencodable> {
+        let shape = match name {
+            recognize::JSON_NUMBER => Shape::Number { exact: recognize::is_decimal(self.speaker) },
+            recognize::RAW_JSON if self.strict => return Err(Unencodable::RawJson),
+            _ => Shape::Object,
+        };
+        Ok(self.begin(b'{', shape))
+    }
+
+    fn serialize_struct_variant(
+        self,
+        _: &'static str,
+        _: u32,
+        variant: &'static str,
+        _: usize,
+    ) -> Result<Compound<'a>, Unencodable> {
+        Ok(self.begin_variant(variant, b'{', Shape::Object))
+    }
+}
+
+fn sequence_shape(type_name: &str) -> Result<Shape, Unencodable> {
+    let is_set = recognize::is_set(type_name).ok_or(Unencodable::BlindToSets)?;
+    Ok(if is_set { Shape::Set } else { Shape::List })
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Shape {
+    List,
+    Set,
+    Object,
+    /// The struct that `serde_json` passes a number in, under `arbitrary_precision`.
+    Number {
+        exact: bool,
+    },
+}
+
+pub(crate) struct Compound<'a> {
+    encoder: &'a mut Encoder,
+    mark: Mark,
+    shape: Shape,
+    in_variant: bool,
+    /// Where the key of the current map entry starts.
+    name: usize,
+}
+
+impl Compound<'_> {
+    fn element<T: Serialize + ?Sized>(&mut self, value: &T) -> Written {
+        let start = self.encoder.out.len();
+        self.encoder.value(value)?;
+        if self.shape == Shape::Set {
+            self.encoder.end_member(start, start);
+        } else {
+            self.encoder.raw(",");
+        }
+        Ok(())
+    }
+
+    fn field<T: Serialize + ?Sized>(&mut self, name: &str, value: &T) -> Written {
+        let Shape::Number { exact } = self.shape else { return self.encoder.field(name, value) };
+        let Ok(serde_json::Value::String(text)) = serde_json::to_value(value) else {
+            return Err(Unencodable::Custom);
+        };
+        let number = if exact { number::plain(&text) } else { number::as_json_reads_it(&text) };
+        self.encoder.out.truncate(self.mark.start);
+        self.encoder.raw(&number.ok_or(Unencodable::TooPrecise)?);
+        Ok(())
+    }
+
+    fn finish(self) -> Written {
+        match self.shape {
+            Shape::List => self.encoder.close(self.mark, b']'),
+            Shape::Set => self.encoder.close_set(self.mark),
+            Shape::Object => self.encoder.close_object(self.mark)?,
+            Shape::Number { .. } => {}
+        }
+        if self.in_variant {
+            self.encoder.raw("}");
+        }
+        Ok(())
+    }
+}
+
+macro_rules! compounds {
+    ($($trait:ident::$method:ident($($name:ident)?) => $write:ident;)*) => {$(
+        impl ser::$trait for Compound<'_> {
+            type Ok = ();
+            type Error = Unencodable;
+
+            fn $method<T: Serialize + ?Sized>(&mut self, $($name: &'static str,)? value: &T) -> Written {
+                self.$write($($name,)? value)
+            }
+
+            fn end(self) -> Written {
+                self.finish()
+            }
+        }
+    )*};
+}
+
+compounds! {
+    SerializeSeq::serialize_element() => element;
+    SerializeTuple::serialize_element() => element;
+    SerializeTupleStruct::serialize_field() => element;
+    SerializeTupleVariant::serialize_field() => element;
+    SerializeStruct::serialize_field(name) => field;
+    SerializeStructVariant::serialize_field(name) => field;
+}
+
+impl ser::SerializeMap for Compound<'_> {
+    type Ok = ();
+    type Error = Unencodable;
+
+    fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Written {
+        self.name = self.encoder.out.len();
+        self.encoder.value(key)
+    }
+
+    fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Written {
+        self.encoder.member_value(self.name, value, false)
+    }
+
+    /// A struct that uses `flatten` arrives as a map. Only its fields have a bare `str` for a key,
+    /// since no collection can hold one.
+    fn serialize_entry<K, V>(&mut self, key: &K, value: &V) -> Written
+    where
+        K: Serialize + ?Sized,
+        V: Serialize + ?Sized,
+    {
+        self.serialize_key(key)?;
+        self.encoder.member_value(self.name, value, type_name::<K>() == type_name::<str>())
+    }
+
+    fn end(self) -> Written {
+        self.finish()
+    }
+}

@@ -1,0 +1,169 @@
+//! Keys: what identifies an effect. `docs/keys.md` gives the format.
+
+pub(crate) mod canonical;
+pub(crate) mod number;
+pub(crate) mod readable;
+mod recognize;
+
+use std::fmt;
+use std::ops::Range;
+
+use serde::Serialize;
+
+use self::canonical::{Encoder, Mark};
+use crate::error::{Error, ErrorKind};
+use crate::hash::KeyHash;
+
+/// What identifies an effect: its name and its fields. It is displayed as its hash, in hex.
+///
+/// These are the attribute's keys, so a closure and a function with the same name and fields are
+/// one effect.
+///
+/// ```
+/// let key = idem_core::Key::builder("charge")
+///     .field("customer", "ana")
+///     .field("amount", &40.0)
+///     .build()?;
+/// assert_eq!(key.text(), r#"["charge",{"amount":40,"customer":"ana"}]"#);
+/// # Ok::<_, idem_core::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Key {
+    hash: KeyHash,
+    /// The effect's name, the text, and the readable fields where they differ from the text's.
+    buffer: String,
+    text: Range<usize>,
+    readable: Range<usize>,
+}
+
+impl Key {
+    /// Starts a key for the effect called `effect`.
+    pub fn builder(effect: &str) -> KeyBuilder {
+        let mut encoder = Encoder::for_key();
+        encoder.raw(effect);
+        encoder.raw("[");
+        encoder.string(effect);
+        encoder.raw(",");
+        let fields = encoder.open(b'{');
+        KeyBuilder { encoder, effect: effect.len(), fields, redacted: Vec::new(), fault: None }
+    }
+
+    /// The effect's name.
+    #[must_use]
+    pub fn effect(&self) -> &str {
+        &self.buffer[..self.text.start]
+    }
+
+    /// The canonical JSON text that is hashed. It holds every field's value, redacted or not.
+    #[must_use]
+    pub fn text(&self) -> &str {
+        &self.buffer[self.text.clone()]
+    }
+
+    /// The SHA-256 of the text.
+    #[must_use]
+    pub fn hash(&self) -> KeyHash {
+        self.hash
+    }
+
+    /// The fields as a record keeps them: a JSON object.
+    pub(crate) fn readable(&self) -> &str {
+        &self.buffer[self.readable.clone()]
+    }
+}
+
+impl PartialEq for Key {
+    fn eq(&self, other: &Self) -> bool {
+        self.hash == other.hash
+    }
+}
+
+impl Eq for Key {}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.hash.fmt(f)
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Key").field(&self.effect()).field(&self.hash).finish()
+    }
+}
+
+/// Collects the fields of a [`Key`], in any order.
+#[must_use]
+pub struct KeyBuilder {
+    encoder: Encoder,
+    effect: usize,
+    fields: Mark,
+    redacted: Vec<String>,
+    fault: Option<String>,
+}
+
+impl KeyBuilder {
+    /// Adds a field. One that is `None` is left out.
+    pub fn field<T: Serialize + ?Sized>(mut self, name: &str, value: &T) -> Self {
+        if self.fault.is_none()
+            && let Err(cause) = self.encoder.field(name, value)
+        {
+            self.fault = Some(format!("its field `{}` {cause}", name.escape_debug()));
+        }
+        self
+    }
+
+    /// Adds a field that is hashed, but not stored readably.
+    pub fn redacted<T: Serialize + ?Sized>(mut self, name: &str, value: &T) -> Self {
+        self.redacted.push(name.to_owned());
+        self.field(name, value)
+    }
+
+    /// Finishes the key.
+    ///
+    /// # Errors
+    ///
+    /// [`BadKey`](ErrorKind::BadKey), if a field cannot be encoded faithfully, two share a name,
+    /// or all are `None` or empty.
+    pub fn build(mut self) -> Result<Key, Error> {
+        let fault = self.fault.take().or_else(|| self.close().err());
+        let mut buffer = self.encoder.finish();
+        if let Some(fault) = fault {
+            let effect = buffer[..self.effect].escape_debug();
+            return Err(Error::new(
+                ErrorKind::BadKey,
+                format!("effect `{effect}` has no usable key: {fault}"),
+            ));
+        }
+
+        let text = self.effect..buffer.len();
+        let hash = KeyHash::of(&[buffer[text.clone()].as_bytes()]);
+        let mut readable = self.fields.start..text.end - 1;
+        if readable.len() > readable::LIMIT || !self.redacted.is_empty() {
+            let abridged = readable::abridge(&buffer[readable], &self.redacted, hash);
+            buffer.push_str(&abridged);
+            readable = text.end..buffer.len();
+        }
+        Ok(Key { hash, buffer, text, readable })
+    }
+
+    fn close(&mut self) -> Result<(), String> {
+        if self.effect == 0 {
+            return Err("its name is empty".into());
+        }
+        if self.encoder.all_empty(self.fields) {
+            return Err("every field is `None` or empty, so all such calls would be one effect. \
+                        Add a field that identifies it"
+                .into());
+        }
+        self.encoder.close_object(self.fields).map_err(|cause| format!("it {cause}"))?;
+        self.encoder.raw("]");
+        Ok(())
+    }
+}
+
+impl fmt::Debug for KeyBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("KeyBuilder").finish_non_exhaustive()
+    }
+}

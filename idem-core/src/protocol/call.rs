@@ -1,0 +1,243 @@
+//! One call's conversation with a store: ask for [`Call::op`], apply it, and [`Call::observe`] the
+//! reply.
+//!
+//! Every write names the version that it replaces and a new one that is never reused. So any
+//! operation may be lost, repeated or delayed, and sending it again is always safe.
+
+use std::sync::Arc;
+
+use super::rules::{self, Decision};
+use super::{Ending, Refusal, Request, Terms, token};
+use crate::error::Error;
+use crate::record::Record;
+use crate::record::format::Stage;
+use crate::store::{Op, Outcome, Reply, Row, StoreError, Verdict, Version};
+
+pub(crate) struct Call {
+    request: Arc<Request>,
+    terms: Terms,
+    token: u64,
+    /// The revision of the last write that was sent.
+    revision: u64,
+    phase: Phase,
+    /// The version that the next write replaces.
+    expected: Option<Version>,
+    /// What the call last met before it had the key, and puts back if it does nothing.
+    prior: Option<Record>,
+    /// The call's own record, as last seen.
+    held: Option<Record>,
+    /// A reservation over `prior` got no reply, and may yet land.
+    unsure: bool,
+}
+
+enum Phase {
+    Reading,
+    Reserving,
+    /// The reservation was found after its reply was lost. A read can see a row that is not yet on
+    /// a standby, so the body waits for a real write.
+    Confirming,
+    Holding,
+    Ending(Ending),
+}
+
+/// What to do after a reply.
+pub(crate) enum Step {
+    /// Send the next operation.
+    Again,
+    /// Another attempt has the key. Send the next operation later, or give up.
+    Wait,
+    /// The key is reserved.
+    Granted(Grant),
+    /// The lease was renewed, or cannot be for now.
+    Holding,
+    Replay(Record),
+    Refused(Error),
+    /// The ending is stored, or there was nothing to store.
+    Ended,
+    /// Another attempt, or an operator, has the key. The ending overwrote nothing.
+    Superseded,
+}
+
+/// The right to run the body.
+pub(crate) struct Grant {
+    pub(crate) number: u32,
+    pub(crate) generation: u64,
+    pub(crate) doubt: Option<Box<Doubt>>,
+}
+
+/// The doubt that a reservation took over.
+pub(crate) struct Doubt {
+    pub(crate) record: Record,
+    pub(crate) may_run_unfound: bool,
+}
+
+impl Call {
+    pub(crate) fn new(request: Arc<Request>, terms: Terms) -> Self {
+        Self {
+            request,
+            terms,
+            token: 0,
+            revision: 0,
+            phase: if terms.local { Phase::Reading } else { Phase::Reserving },
+            expected: None,
+            prior: None,
+            held: None,
+            unsure: false,
+        }
+    }
+
+    pub(crate) fn request(&self) -> &Arc<Request> {
+        &self.request
+    }
+
+    /// Whether any reply about its key would serve it as well as its own.
+    pub(crate) fn can_share_a_reply(&self) -> bool {
+        matches!(self.phase, Phase::Reading | Phase::Reserving) && !self.unsure
+    }
+
+    pub(crate) fn is_holding(&self) -> bool {
+        matches!(self.phase, Phase::Holding)
+    }
+
+    pub(crate) fn ending(&self) -> Option<&Ending> {
+        if let Phase::Ending(ending) = &self.phase { Some(ending) } else { None }
+    }
+
+    pub(crate) fn op(&mut self) -> Op {
+        let key = self.request.key.hash();
+        if matches!(self.phase, Phase::Reading) {
+            return Op { key, write: None };
+        }
+        if self.token == 0 {
+            self.token = token();
+        }
+        let (request, terms, token) = (&*self.request, self.terms, self.token);
+        let (prior, held) = (self.prior.as_ref(), self.held.as_ref());
+        let draft = match (&self.phase, held) {
+            (Phase::Ending(Ending::Done(stage, value)), Some(held)) => {
+                rules::complete(held, *stage, value, request)
+            }
+            (Phase::Ending(Ending::Doubt(stage)), Some(held)) => rules::doubt(held, *stage),
+            (Phase::Ending(ending), _) => {
+                let ran = matches!(ending, Ending::Released);
+                rules::undo(held, prior, ran, request, terms, token)
+            }
+            (_, Some(held)) => rules::renew(held),
+            (_, None) => rules::reserve(prior, request, terms, token),
+        };
+        self.revision = self.revision.max(self.expected.map_or(0, Version::revision)) + 1;
+        Op { key, write: Some(draft.fenced(self.expected, Version::new(token, self.revision))) }
+    }
+
+    /// Takes the store's answer to `op`. After an error, the same operation may be sent again.
+    pub(crate) fn observe(
+        &mut self,
+        op: Op,
+        reply: Result<Reply, StoreError>,
+    ) -> Result<Step, StoreError> {
+        let seeking = matches!(self.phase, Phase::Reading | Phase::Reserving);
+        let Reply { now, outcome } = reply.inspect_err(|error| {
+            self.unsure |= seeking && op.write.is_some() && error.verdict() == Verdict::Unknown;
+        })?;
+        match (outcome, op.write) {
+            (Outcome::Found(row), _) => self.found(row, now),
+            (Outcome::Locked, _) if seeking => Ok(Step::Wait),
+            (Outcome::Locked, _) => Err(StoreError::busy("an open transaction holds the key")),
+            (Outcome::Written, None) => Err(StoreError::refused("the store wrote on a read")),
+            (Outcome::Written, _) if self.ending().is_some() => Ok(Step::Ended),
+            (Outcome::Written, Some(write)) => {
+                let row = Row { version: write.version, written_at: now, data: write.data };
+                let held = Record::decode(op.key, row, now)?;
+                let step = if self.is_holding() { Step::Holding } else { self.grant(&held) };
+                self.hold(held);
+                self.phase = Phase::Holding;
+                Ok(step)
+            }
+        }
+    }
+
+    /// Takes what the key holds, from the call's own operation or from another's.
+    pub(crate) fn found(&mut self, row: Option<Row>, now: u64) -> Result<Step, StoreError> {
+        let key = self.request.key.hash();
+        let record = row.map(|row| Record::decode(key, row, now)).transpose()?;
+        if !self.is_holding() && self.ending().is_none() {
+            return Ok(self.meet(record));
+        }
+
+        let is_success = matches!(self.ending(), Some(Ending::Done(..)));
+        let step = match record {
+            Some(record) if rules::may_conclude(&record, self.token, self.ending()) => {
+                self.hold(record);
+                Step::Again
+            }
+            // The store forgot the reservation. Until it is back, a retry would run the body.
+            None if !matches!(self.ending(), Some(Ending::Released | Ending::Withdrawn)) => {
+                self.expected = None;
+                Step::Again
+            }
+            _ if self.is_holding() => Step::Holding,
+            _ if is_success => Step::Superseded,
+            _ => Step::Ended,
+        };
+        Ok(step)
+    }
+
+    fn meet(&mut self, record: Option<Record>) -> Step {
+        let is_ours = |record: &Record| {
+            record.head().owner == self.token && record.head().stage == Stage::Running
+        };
+        let record = match record {
+            Some(record) if self.token != 0 && is_ours(&record) => {
+                self.hold(record);
+                self.phase = Phase::Confirming;
+                return Step::Again;
+            }
+            other => other,
+        };
+
+        // The key has moved on, so a reservation that is still on its way can no longer land.
+        (self.unsure, self.held) = (false, None);
+        self.expected = record.as_ref().map(Record::version);
+        self.phase = Phase::Reading;
+        let decision =
+            record.as_ref().map_or(Decision::Reserve, |met| rules::decide(met, &self.request));
+        match (decision, record) {
+            (Decision::Replay, Some(record)) => Step::Replay(record),
+            (Decision::Refuse(why), met) => Step::Refused(why.into_error(&self.request, met)),
+            (Decision::Wait, met) => {
+                self.prior = met;
+                Step::Wait
+            }
+            (_, met) => {
+                (self.prior, self.phase) = (met, Phase::Reserving);
+                Step::Again
+            }
+        }
+    }
+
+    fn hold(&mut self, record: Record) {
+        self.expected = Some(record.version());
+        self.held = Some(record);
+    }
+
+    fn grant(&self, held: &Record) -> Step {
+        let doubt = self.prior.as_ref().filter(|prior| prior.head().stage.is_unsettled());
+        let doubt = doubt.map(|record| {
+            let may_run_unfound = rules::may_run_unfound(record, &self.request, self.terms);
+            Box::new(Doubt { record: record.clone(), may_run_unfound })
+        });
+        Step::Granted(Grant { number: held.attempts(), generation: held.head().generation, doubt })
+    }
+
+    /// The error for a call that stops trying.
+    pub(crate) fn refuse(&self, why: Refusal) -> Error {
+        why.into_error(&self.request, self.prior.clone())
+    }
+
+    /// Turns to storing `ending`, and says whether there is anything to write. No operation may be
+    /// awaiting its reply.
+    pub(crate) fn end(&mut self, ending: Ending) -> bool {
+        self.phase = Phase::Ending(ending);
+        self.held.is_some() || self.unsure
+    }
+}

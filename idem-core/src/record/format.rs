@@ -1,0 +1,222 @@
+//! A record's bytes: a run of MessagePack integers, then six sections. `docs/formats.md` lists them.
+
+use rmp::decode::read_int;
+use rmp::encode::write_uint;
+
+use crate::time::{LONGEST, Millis};
+use crate::value::Encoding;
+
+pub(crate) const FORMAT: u64 = 1;
+
+/// In place of a time: whenever the store makes this write. Only the store knows its clock, so
+/// this is what saves a round trip to ask it.
+pub(crate) const AT_WRITE: Millis = 0;
+
+/// Where an effect stands, and how it got there. The numbers are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stage {
+    /// Free, after an attempt that did nothing. The row remains to fence off late writes.
+    Released = 0,
+    /// Running, or in doubt once the lease lapses.
+    Running = 1,
+    Failed = 2,
+    Panicked = 3,
+    Dropped = 4,
+    Completed = 5,
+    Recovered = 6,
+    /// Done, on an operator's word.
+    Resolved = 7,
+    /// Free, on an operator's word.
+    Cleared = 8,
+}
+
+impl Stage {
+    const ALL: [Self; 9] = [
+        Self::Released,
+        Self::Running,
+        Self::Failed,
+        Self::Panicked,
+        Self::Dropped,
+        Self::Completed,
+        Self::Recovered,
+        Self::Resolved,
+        Self::Cleared,
+    ];
+
+    pub(crate) fn is_done(self) -> bool {
+        matches!(self, Self::Completed | Self::Recovered | Self::Resolved)
+    }
+
+    pub(crate) fn is_unsettled(self) -> bool {
+        matches!(self, Self::Running | Self::Failed | Self::Panicked | Self::Dropped)
+    }
+}
+
+/// How long a done record replays.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Retention {
+    #[default]
+    Unstated,
+    Forever,
+    For(Millis),
+}
+
+impl Retention {
+    pub(crate) fn span(self) -> Option<Millis> {
+        if let Self::For(span) = self { Some(span) } else { None }
+    }
+}
+
+/// The fixed-size part of a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Head {
+    pub(crate) stage: Stage,
+    /// The token of the attempt whose outcome is open, or 0. Only it may conclude the record.
+    pub(crate) owner: u64,
+    /// Tells this life of the key from those before a `ttl` ran out.
+    pub(crate) generation: u64,
+    pub(crate) attempts: u32,
+    /// When the first attempt began.
+    pub(crate) started: Millis,
+    /// When the stage began, or its lease was last renewed.
+    pub(crate) since: Millis,
+    pub(crate) lease: Millis,
+    pub(crate) retention: Retention,
+    /// The hash of the function's origin, or 0.
+    pub(crate) origin: u64,
+    pub(crate) encoding: Encoding,
+    pub(crate) erased: bool,
+    /// Whether the history already ends with this stage.
+    pub(crate) logged: bool,
+}
+
+impl Head {
+    /// A head that begins at this write, and says nothing else.
+    pub(crate) fn new(stage: Stage, generation: u64) -> Self {
+        Self {
+            stage,
+            owner: 0,
+            generation,
+            attempts: 0,
+            started: AT_WRITE,
+            since: AT_WRITE,
+            lease: 0,
+            retention: Retention::Unstated,
+            origin: 0,
+            encoding: Encoding::Absent,
+            erased: false,
+            logged: false,
+        }
+    }
+}
+
+/// A record taken apart, to read or to rewrite.
+#[derive(Clone, Copy)]
+pub(crate) struct Parts<'a> {
+    pub(crate) head: Head,
+    pub(crate) effect: &'a [u8],
+    pub(crate) fields: &'a [u8],
+    pub(crate) checks: &'a [u8],
+    pub(crate) host: &'a [u8],
+    pub(crate) history: &'a [u8],
+    pub(crate) value: &'a [u8],
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Undecodable {
+    Newer(u64),
+    Corrupt,
+}
+
+/// The lengths of the six sections that end a record, in the order of [`Parts`].
+pub(crate) type Sections = [u32; 6];
+
+impl<'a> Parts<'a> {
+    pub(crate) fn new(head: Head, mut data: &'a [u8], sections: Sections) -> Self {
+        let mut last = |index: usize| {
+            let section;
+            (data, section) = data.split_at(data.len() - sections[index] as usize);
+            section
+        };
+        let (value, history, host) = (last(5), last(4), last(3));
+        let (checks, fields, effect) = (last(2), last(1), last(0));
+        Self { head, effect, fields, checks, host, history, value }
+    }
+
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        let head = &self.head;
+        let retention = match head.retention {
+            Retention::Unstated => 0,
+            Retention::Forever => 1,
+            Retention::For(span) => span + 2,
+        };
+        let numbers = [
+            FORMAT,
+            head.stage as u64,
+            head.owner,
+            head.generation,
+            head.attempts.into(),
+            head.started,
+            head.since,
+            head.lease,
+            retention,
+            head.origin,
+            head.encoding as u64,
+            u64::from(head.erased) | u64::from(head.logged) << 1,
+        ];
+        let sections = [self.effect, self.fields, self.checks, self.host, self.history, self.value];
+        let lengths = sections.map(|section| section.len() as u64);
+
+        let size = sections.iter().map(|section| section.len()).sum::<usize>();
+        let mut out = Vec::with_capacity(size + 9 * (numbers.len() + lengths.len()));
+        for number in numbers.into_iter().chain(lengths) {
+            write_uint(&mut out, number).expect("a Vec takes any write");
+        }
+        for section in sections {
+            out.extend_from_slice(section);
+        }
+        out
+    }
+}
+
+/// Replaces [`AT_WRITE`] with `written_at`, so that a later rewrite keeps the time.
+pub(crate) fn decode(mut data: &[u8], written_at: Millis) -> Result<(Head, Sections), Undecodable> {
+    match read_int(&mut data) {
+        Ok(FORMAT) => decode_current(data, written_at).ok_or(Undecodable::Corrupt),
+        Ok(format) if format > FORMAT => Err(Undecodable::Newer(format)),
+        _ => Err(Undecodable::Corrupt),
+    }
+}
+
+fn decode_current(mut data: &[u8], written_at: Millis) -> Option<(Head, Sections)> {
+    let mut number = || read_int::<u64, _>(&mut data).ok();
+    let bounded = |span: Millis| (span <= LONGEST).then_some(span);
+    let time = |time| bounded(if time == AT_WRITE { written_at } else { time });
+    let mut head = Head {
+        stage: *Stage::ALL.get(usize::try_from(number()?).ok()?)?,
+        owner: number()?,
+        generation: number()?,
+        attempts: number()?.try_into().ok()?,
+        started: time(number()?)?,
+        since: time(number()?)?,
+        lease: bounded(number()?)?,
+        retention: match number()? {
+            0 => Retention::Unstated,
+            1 => Retention::Forever,
+            span => Retention::For(bounded(span - 2)?),
+        },
+        origin: number()?,
+        encoding: *Encoding::ALL.get(usize::try_from(number()?).ok()?)?,
+        erased: false,
+        logged: false,
+    };
+    let flags = number()?;
+    (head.erased, head.logged) = (flags & 1 != 0, flags & 2 != 0);
+
+    let mut sections = Sections::default();
+    for length in &mut sections {
+        *length = number()?.try_into().ok()?;
+    }
+    let size: u64 = sections.into_iter().map(u64::from).sum();
+    (size == data.len() as u64).then_some((head, sections))
+}

@@ -1,0 +1,188 @@
+//! Records: what a store knows about one effect.
+
+pub(crate) mod format;
+pub(crate) mod history;
+
+use std::fmt;
+use std::time::{Duration, SystemTime};
+
+use self::format::{FORMAT, Head, Parts, Retention, Sections, Stage, Undecodable};
+use self::history::{Event, EventKind, History};
+use crate::hash::KeyHash;
+use crate::store::{Row, StoreError, Version};
+use crate::time::{Millis, system_time};
+
+/// Where an effect stands. It is displayed as `running`, `done`, `in-doubt` or `free`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum State {
+    /// An attempt holds the key, and its lease is live.
+    Running,
+    /// The effect happened. Calls replay its value.
+    Done,
+    /// An attempt may have acted, and nothing knows.
+    InDoubt,
+    /// The next call runs the body.
+    Free,
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Running => "running",
+            Self::Done => "done",
+            Self::InDoubt => "in-doubt",
+            Self::Free => "free",
+        })
+    }
+}
+
+/// One effect's record, as it stood when it was read. Its `Debug` shows no values.
+#[derive(Clone)]
+pub struct Record {
+    key: KeyHash,
+    version: Version,
+    /// The store's time at the read.
+    now: Millis,
+    head: Head,
+    data: Vec<u8>,
+    sections: Sections,
+}
+
+impl Record {
+    pub(crate) fn decode(key: KeyHash, row: Row, now: Millis) -> Result<Self, StoreError> {
+        let (head, sections) = format::decode(&row.data, row.written_at).map_err(|fault| {
+            StoreError::refused(match fault {
+                Undecodable::Newer(format) => format!(
+                    "the record of key {key} has format {format}, and this idem reads only up to \
+                     {FORMAT}. Upgrade idem"
+                ),
+                Undecodable::Corrupt => format!("the record of key {key} is corrupt"),
+            })
+        })?;
+        Ok(Self { key, version: row.version, now, head, data: row.data, sections })
+    }
+
+    pub(crate) fn parts(&self) -> Parts<'_> {
+        Parts::new(self.head, &self.data, self.sections)
+    }
+
+    pub(crate) fn head(&self) -> &Head {
+        &self.head
+    }
+
+    pub(crate) fn version(&self) -> Version {
+        self.version
+    }
+
+    pub(crate) fn now(&self) -> Millis {
+        self.now
+    }
+
+    /// The state for a caller whose code has `retention`, which a record without its own follows.
+    pub(crate) fn state_under(&self, retention: Retention) -> State {
+        let Head { stage, since, lease, .. } = self.head;
+        let over = |span| since + span <= self.now;
+        match stage {
+            Stage::Running if !over(lease) => State::Running,
+            _ if stage.is_unsettled() => State::InDoubt,
+            _ if stage.is_done() && !self.retention_or(retention).span().is_some_and(over) => {
+                State::Done
+            }
+            _ => State::Free,
+        }
+    }
+
+    pub(crate) fn retention_or(&self, fallback: Retention) -> Retention {
+        if self.head.retention == Retention::Unstated { fallback } else { self.head.retention }
+    }
+
+    /// How long the record has been in its state. A running record counts from its last renewal.
+    pub(crate) fn time_in_state(&self) -> Millis {
+        let lapsed = self.head.stage == Stage::Running && self.state() == State::InDoubt;
+        self.now.saturating_sub(self.head.since + if lapsed { self.head.lease } else { 0 })
+    }
+
+    /// The key's hash.
+    #[must_use]
+    pub fn key(&self) -> KeyHash {
+        self.key
+    }
+
+    /// The effect's name.
+    #[must_use]
+    pub fn effect(&self) -> &str {
+        str::from_utf8(self.parts().effect).unwrap_or_default()
+    }
+
+    /// The key's fields, as a JSON object of at most 1 KiB. Long values are cut, redacted ones are
+    /// replaced by a hash, and an erased record has none.
+    #[must_use]
+    pub fn fields(&self) -> &str {
+        str::from_utf8(self.parts().fields).unwrap_or_default()
+    }
+
+    /// Where the effect stands.
+    #[must_use]
+    pub fn state(&self) -> State {
+        self.state_under(Retention::Unstated)
+    }
+
+    /// Why the effect is in doubt, if it is.
+    #[must_use]
+    pub fn doubt(&self) -> Option<EventKind> {
+        (self.state() == State::InDoubt).then(|| EventKind::ending(self.head.stage))
+    }
+
+    /// How many attempts there have been.
+    #[must_use]
+    pub fn attempts(&self) -> u32 {
+        self.head.attempts
+    }
+
+    /// When the first attempt began, by the store's clock.
+    #[must_use]
+    pub fn started_at(&self) -> SystemTime {
+        system_time(self.head.started)
+    }
+
+    /// When the result was stored, if it has been.
+    #[must_use]
+    pub fn completed_at(&self) -> Option<SystemTime> {
+        self.head.stage.is_done().then(|| system_time(self.head.since))
+    }
+
+    /// When the record's `ttl` runs out, if it is done and was stored with one.
+    #[must_use]
+    pub fn expires_at(&self) -> Option<SystemTime> {
+        Some(self.completed_at()? + Duration::from_millis(self.head.retention.span()?))
+    }
+
+    /// The time from the first attempt to this read.
+    #[must_use]
+    pub fn age(&self) -> Duration {
+        Duration::from_millis(self.now.saturating_sub(self.head.started))
+    }
+
+    /// Whether an operator has removed its fields and its result.
+    #[must_use]
+    pub fn is_erased(&self) -> bool {
+        self.head.erased
+    }
+
+    /// The latest events, oldest first.
+    #[must_use]
+    pub fn history(&self) -> Vec<Event> {
+        History::of(&self.parts(), self.now).into_events()
+    }
+}
+
+impl fmt::Debug for Record {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Record")
+            .field("effect", &self.effect())
+            .field("key", &self.key)
+            .field("state", &self.state())
+            .field("attempts", &self.attempts())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,147 @@
+//! The simulated program: its effects, the provider's ledger, and the promise about them.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::task::Poll;
+use std::time::Duration;
+use std::{mem, panic};
+
+use fastrand::Rng;
+
+use crate::{Attempt, Effect, Error, ErrorKind, Failure, Idem, Key};
+
+pub(super) const LEASE: u64 = 3_000;
+const TTL: u64 = 20_000;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Mode {
+    Plain,
+    Expiring,
+    Recovering,
+    Rerunning,
+}
+
+#[derive(Debug)]
+pub(super) enum Fail {
+    DidNothing,
+    MayHaveActed,
+    Refused(ErrorKind),
+}
+
+impl From<Error> for Fail {
+    fn from(error: Error) -> Self {
+        Self::Refused(error.kind())
+    }
+}
+
+impl Failure for Fail {
+    fn may_have_happened(&self) -> bool {
+        !matches!(self, Self::DidNothing)
+    }
+}
+
+/// What really happened to one effect.
+#[derive(Default)]
+pub(super) struct Truth {
+    /// The time and the provider key of each act. Its index is the body's value.
+    acts: Vec<(u64, String)>,
+    /// How often `recover` found nothing, each of which allows one more act.
+    unfound: usize,
+    /// The bodies that started, less those that returned a success or did nothing.
+    pub(super) unexplained: usize,
+    pub(super) met_a_crash: bool,
+    replayed: Option<usize>,
+}
+
+#[derive(Clone)]
+pub(super) struct Subject {
+    pub(super) mode: Mode,
+    pub(super) key: Key,
+    pub(super) truth: Rc<RefCell<Truth>>,
+    clock: Arc<AtomicU64>,
+}
+
+impl Subject {
+    pub(super) fn new(mode: Mode, id: usize, clock: Arc<AtomicU64>) -> Self {
+        let key = Key::builder("act").field("id", &id).build().unwrap();
+        Self { mode, key, truth: Rc::default(), clock }
+    }
+
+    /// One call. Without a seed, its body and its `recover` do not fail.
+    pub(super) async fn call(self, idem: Idem, seed: Option<u64>) -> Result<usize, Fail> {
+        let mut rng = Rng::with_seed(seed.unwrap_or(0));
+        let wait = Duration::from_millis([0, 100, 10_000][rng.usize(..3)]);
+        let (fate, answers) =
+            if seed.is_some() { (rng.u8(..10), rng.u8(..4) > 0) } else { (9, true) };
+        let effect = Effect::new(self.key.clone()).store(&idem).wait(wait);
+        let body = |attempt| self.body(attempt, fate);
+        let outcome = match self.mode {
+            Mode::Plain => effect.forever().run_async(body).await,
+            Mode::Expiring => effect.ttl(Duration::from_millis(TTL)).run_async(body).await,
+            Mode::Recovering => {
+                effect.forever().recover(|_| self.recover(answers)).run_async(body).await
+            }
+            Mode::Rerunning => effect.forever().rerun_within(Duration::MAX).run_async(body).await,
+        }?;
+
+        let mut truth = self.truth.borrow_mut();
+        assert!(outcome.value < truth.acts.len(), "a success has no effect behind it");
+        if outcome.replayed() && self.mode != Mode::Expiring {
+            let first = *truth.replayed.get_or_insert(outcome.value);
+            assert_eq!(outcome.value, first, "a replay differs from the first result");
+        }
+        Ok(outcome.value)
+    }
+
+    async fn body(&self, attempt: Attempt, fate: u8) -> Result<usize, Fail> {
+        self.truth.borrow_mut().unexplained += 1;
+        pause().await;
+        let result = match fate {
+            0..3 => Err(Fail::DidNothing),
+            3 => return Err(Fail::MayHaveActed),
+            _ => Ok(self.act(&attempt)),
+        };
+        pause().await;
+        match fate {
+            4 => Err(Fail::MayHaveActed),
+            5 => panic::resume_unwind(Box::new(Fail::MayHaveActed)),
+            _ => {
+                self.truth.borrow_mut().unexplained -= 1;
+                result
+            }
+        }
+    }
+
+    fn act(&self, attempt: &Attempt) -> usize {
+        let (now, mut truth) = (self.clock.load(Relaxed), self.truth.borrow_mut());
+        if let Some((then, key)) = truth.acts.last() {
+            let is_allowed = match self.mode {
+                Mode::Plain => false,
+                Mode::Expiring => now >= then + TTL && key != attempt.key(),
+                Mode::Recovering => truth.acts.len() <= truth.unfound && key == attempt.key(),
+                Mode::Rerunning => key == attempt.key(),
+            };
+            assert!(is_allowed, "a {:?} effect happened twice", self.mode);
+        }
+        truth.acts.push((now, attempt.key().to_owned()));
+        truth.acts.len() - 1
+    }
+
+    async fn recover(&self, answers: bool) -> Result<Option<usize>, Fail> {
+        pause().await;
+        let found = (!self.truth.borrow().acts.is_empty()).then_some(0);
+        self.truth.borrow_mut().unfound += usize::from(answers && found.is_none());
+        pause().await;
+        if answers { Ok(found) } else { Err(Fail::DidNothing) }
+    }
+}
+
+/// An await at which the schedule may do anything.
+async fn pause() {
+    let mut polled = false;
+    poll_fn(|_| if mem::replace(&mut polled, true) { Poll::Ready(()) } else { Poll::Pending })
+        .await;
+}

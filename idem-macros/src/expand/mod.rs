@@ -1,0 +1,244 @@
+//! Writes the guarded function. An async one becomes, in outline:
+//!
+//! ```text
+//! async fn charge(customer: &str, amount: u64) -> Result<Receipt, ChargeError> {
+//!     let plan = Plan::new(Key::builder("charge").field("customer", &customer).build());
+//!     plan.check("amount", &amount);
+//!     let run = Run::new(plan, ..)?;
+//!     if let Break(result) = run.reserve().await { return result; }
+//!     run.body(.., async move { ..the body.. }).await
+//! }
+//! ```
+//!
+//! Generated tokens carry the macro's own span, so that lints pass over them. Where a missing bound
+//! should be blamed on one of the user's tokens, they borrow only its location.
+
+mod plan;
+
+use proc_macro2::{Span, TokenStream};
+use quote::{ToTokens, format_ident, quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::visit_mut::VisitMut;
+use syn::{Block, GenericArgument, Ident, Lifetime, PathArguments, Type};
+
+use crate::function::{Borrow, Flavour, Function};
+use crate::options::{OnError, Options};
+use crate::syntax::{bare, with_receiver};
+
+pub(crate) fn expand(options: &Options, mut function: Function) -> TokenStream {
+    function.wrap_work(|function, work| Expansion::new(options, function).guard(&work));
+    if function.flavour == Flavour::Async {
+        function.strip_mut(is_rebound);
+    }
+    function.item.into_token_stream()
+}
+
+/// Lints object to any use of a `_name`, so those move only if the body uses them.
+fn is_rebound(argument: &Ident) -> bool {
+    argument != "self" && !argument.to_string().starts_with('_')
+}
+
+/// The macro's own span, placed at one of the user's tokens.
+fn at(span: Span) -> Span {
+    Span::call_site().located_at(span)
+}
+
+struct Expansion<'a> {
+    options: &'a Options,
+    function: &'a Function,
+    output: &'a Type,
+    krate: TokenStream,
+    /// `idem_core::__private`.
+    private: TokenStream,
+}
+
+impl<'a> Expansion<'a> {
+    fn new(options: &'a Options, function: &'a Function) -> Self {
+        let krate =
+            options.krate.as_ref().map_or_else(|| quote!(::idem_core), ToTokens::to_token_stream);
+        let output = function.output.as_ref().expect("validation requires one");
+        Self { options, function, output, private: quote!(#krate::__private), krate }
+    }
+
+    fn guard(&self, work: &Block) -> TokenStream {
+        let Self { private, output, .. } = self;
+        let (plan, types) = (self.plan(), self.types());
+        let engine = if self.options.tx.is_some() { quote!(Enlisted) } else { quote!(Run) };
+        let steps = match &self.options.tx {
+            None => self.steps(work),
+            Some(transaction) => self.steps_in(transaction, work),
+        };
+        let guarded = quote!({
+            use #private::lookup::*;
+            let __idem_types = #private::types::<#output>();
+            let mut __idem_call = match #private::#engine::new(#plan, #types) {
+                #private::Ok(call) => call,
+                #private::Err(error) => return #private::Err(error),
+            };
+            #steps
+        });
+        self.behind_feature(guarded, work)
+    }
+
+    /// Turns a missing feature of idem-core into one error that names it.
+    fn behind_feature(&self, guarded: TokenStream, work: &Block) -> TokenStream {
+        let (option, feature) = match (self.options.given("tx"), self.options.given("detach")) {
+            (Some(tx), _) if self.function.flavour == Flavour::Sync => (tx, "sqlite"),
+            (Some(tx), _) => (tx, "postgres"),
+            (None, Some(detach)) => (detach, "tokio"),
+            (None, None) => return guarded,
+        };
+        let message = format!("`{option}` on this function needs idem-core's `{feature}` feature");
+        let error = syn::Error::new(option.span(), message).into_compile_error();
+        let (private, needs) = (&self.private, format_ident!("__idem_needs_{feature}"));
+        quote!(#private::#needs!(#guarded { #error #work }))
+    }
+
+    /// The codec and the error conversion, each blamed on its own half of the `Result`.
+    fn types(&self) -> TokenStream {
+        let mut codec = quote_spanned!(at(self.result_part(0))=> __idem_types.codec());
+        if let Some(on_replay) = &self.options.on_replay {
+            codec.extend(quote!(.on_replay(#on_replay)));
+        }
+        let lift = quote_spanned!(at(self.result_part(1))=> __idem_types.lift());
+        quote!(#codec, #lift)
+    }
+
+    /// Where the `T` or the `E` is written, or else the alias that hides it.
+    fn result_part(&self, index: usize) -> Span {
+        let Type::Path(path) = bare(self.output) else { return self.output.span() };
+        let Some(last) = path.path.segments.last() else { return self.output.span() };
+        let PathArguments::AngleBracketed(generics) = &last.arguments else {
+            return last.ident.span();
+        };
+        let mut types =
+            generics.args.iter().filter(|argument| matches!(argument, GenericArgument::Type(_)));
+        types.nth(index).map_or(last.ident.span(), Spanned::span)
+    }
+
+    fn steps(&self, work: &Block) -> TokenStream {
+        let private = &self.private;
+        let judge = match &self.options.on_error {
+            None => quote_spanned!(at(self.result_part(1))=> __idem_types.failure()),
+            Some(OnError::Release) => quote!(__idem_types.doubt_if(|_| false)),
+            Some(OnError::Doubt) => quote!(__idem_types.doubt_if(|_| true)),
+            Some(OnError::DoubtIf(path)) => quote!(__idem_types.doubt_if(#path)),
+        };
+        let carry = match self.function.flavour {
+            Flavour::Sync => quote!(#private::Keep),
+            Flavour::Async | Flavour::Boxed => quote!((&&__idem_types).carry()),
+        };
+        let reserve = self.finish_on_break(&quote!(__idem_call.reserve()));
+        let attempt = self.options.attempt.iter();
+        let recover = self.options.recover.as_ref().map(|ask| {
+            let ask = self.in_scope(ask);
+            let answer = quote!(__idem_types.no_answer());
+            let ask =
+                quote!(async { if let #private::Some(answer) = #answer { return answer; } #ask });
+            self.finish_on_break(&quote!(__idem_call.recover(#carry, #private::pin!(#ask))))
+        });
+        let body = self.body(work);
+        let run = self.wait_for(&quote!(__idem_call.body(#carry, #judge, #private::pin!(#body))));
+        let steps = quote! {
+            #reserve
+            #(let #attempt = __idem_call.attempt();)*
+            #recover
+            let __idem_result = #run;
+            __idem_result
+        };
+        let Some(detach) = self.options.given("detach") else { return steps };
+        let detach = Ident::new("detach", at(detach.span()));
+        quote! {
+            let __idem_detacher = __idem_call.detacher()?;
+            __idem_detacher.#detach(async move { #steps }).await
+        }
+    }
+
+    fn steps_in(&self, transaction: &Ident, work: &Block) -> TokenStream {
+        let Self { private, output, .. } = self;
+        let argument = self.function.argument(transaction).expect("validation found it");
+        let (name, statements) = (&argument.ident, &work.stmts);
+        if self.function.flavour == Flavour::Sync {
+            let reborrow =
+                if argument.borrow == Borrow::Exclusive { quote!(&mut) } else { quote!(&) };
+            return quote!(__idem_call.in_sqlite(#name, |__idem_lent| -> #output {
+                let #name = #reborrow **__idem_lent;
+                let _ = &#name;
+                { #(#statements)* }
+            }));
+        }
+
+        // The body is given the savepoint, which lives for less time than the caller's transaction.
+        let mut ty = argument.ty.clone().expect("validation found it borrowed");
+        ElideLifetimes.visit_type_mut(&mut ty);
+        let body = self.body(work);
+        quote! {
+            let mut __idem_savepoint = match __idem_call.begin_postgres(#name).await {
+                #private::Continue(savepoint) => savepoint,
+                #private::Break(result) => return result,
+            };
+            let __idem_value = {
+                let #name: #ty = &mut __idem_savepoint;
+                let _ = &#name;
+                let __idem_result = __idem_call.body(#private::pin!(#body)).await;
+                __idem_result?
+            };
+            __idem_call.commit_postgres(__idem_savepoint, __idem_value).await
+        }
+    }
+
+    /// The user's body, as a future.
+    fn body(&self, work: &Block) -> TokenStream {
+        let Self { private, output, .. } = self;
+        let statements = &work.stmts;
+        if self.function.flavour == Flavour::Sync {
+            // Not `move`, so that the arguments are dropped when, and as, they would have been.
+            return quote!(async { #private::call(|| -> #output { #(#statements)* }) });
+        }
+        // An async block must own the arguments to be `Send` whenever the function was. Binding them
+        // again keeps the order that they are dropped in.
+        let rebound = self.function.arguments.iter().filter(|argument| {
+            self.function.flavour == Flavour::Async && is_rebound(&argument.ident)
+        });
+        let rebound = rebound.map(|argument| {
+            let (cfgs, name) = (&argument.cfgs, &argument.ident);
+            let mutability = argument.is_mut_binding.then(|| quote!(mut));
+            quote!(#(#cfgs)* let #mutability #name = #name; #(#cfgs)* let _ = &#name;)
+        });
+        // The first `return` tells `?` and coercions what the block's type is.
+        quote!(async move {
+            if let #private::Some(result) = #private::None::<#output> { return result; }
+            #(#rebound)*
+            { #(#statements)* }
+        })
+    }
+
+    fn wait_for(&self, future: &TokenStream) -> TokenStream {
+        let private = &self.private;
+        match self.function.flavour {
+            Flavour::Sync => quote!(#private::block_on(#future)),
+            Flavour::Async | Flavour::Boxed => quote!(#future.await),
+        }
+    }
+
+    fn finish_on_break(&self, step: &TokenStream) -> TokenStream {
+        let (private, step) = (&self.private, self.wait_for(step));
+        quote!(if let #private::Break(result) = #step { return result; })
+    }
+
+    /// An expression from the attribute, as it must be spelled where the work is done.
+    fn in_scope(&self, expr: &impl ToTokens) -> TokenStream {
+        match self.function.receiver() {
+            Some(receiver) => with_receiver(expr.to_token_stream(), &receiver),
+            None => expr.to_token_stream(),
+        }
+    }
+}
+
+struct ElideLifetimes;
+
+impl VisitMut for ElideLifetimes {
+    fn visit_lifetime_mut(&mut self, lifetime: &mut Lifetime) {
+        *lifetime = Lifetime::new("'_", Span::call_site());
+    }
+}

@@ -1,0 +1,146 @@
+//! Writes the part that runs before the store is asked: the key, the comparison and the options.
+
+use proc_macro2::{Span, TokenStream};
+use quote::{quote, quote_spanned};
+use syn::ext::IdentExt;
+use syn::spanned::Spanned;
+use syn::{Expr, FnArg, GenericParam, Ident};
+
+use super::{Expansion, at};
+use crate::function::{Argument, Borrow};
+use crate::options::{Field, Ttl};
+use crate::syntax::{mentions, ungrouped};
+
+impl Expansion<'_> {
+    /// A block, so that none of its borrows or temporaries lives across an await.
+    pub(super) fn plan(&self) -> TokenStream {
+        let private = &self.private;
+        let (key, origin, checks, settings) =
+            (self.key(), self.origin(), self.checks(), self.settings());
+        quote!({
+            let mut __idem_plan = #private::Plan::new(#key);
+            #origin
+            #(#checks)*
+            #settings
+            __idem_plan
+        })
+    }
+
+    fn key(&self) -> TokenStream {
+        let name = self.options.name.as_ref().map(syn::LitStr::value);
+        let name = name.unwrap_or_else(|| self.function.item.sig.ident.unraw().to_string());
+        // In the key's own order, which spares it a sort on every call.
+        let mut fields: Vec<_> = self.options.key.iter().collect();
+        fields.sort_by_key(|field| &field.name);
+        let fields = fields.into_iter().map(|field| {
+            let is_redacted = self.options.redact.iter().any(|name| name.unraw() == field.name);
+            let method =
+                Ident::new(if is_redacted { "redacted" } else { "field" }, Span::call_site());
+            let (name, value) = (&field.name, self.borrowed(field));
+            quote!(.#method(#name, #value))
+        });
+        let krate = &self.krate;
+        quote!(#krate::Key::builder(#name) #(#fields)* .build())
+    }
+
+    fn borrowed(&self, field: &Field) -> TokenStream {
+        let value = self.in_scope(&field.value);
+        quote_spanned!(at(field.value.span())=> &(#value))
+    }
+
+    fn origin(&self) -> Option<TokenStream> {
+        let (private, signature) = (&self.private, &self.function.item.sig);
+        let is_mentioned = |name| {
+            signature
+                .inputs
+                .iter()
+                .any(|input| matches!(input, FnArg::Typed(input) if mentions(&input.ty, name)))
+        };
+        let parameters = signature.generics.params.iter().filter_map(|parameter| match parameter {
+            GenericParam::Type(syn::TypeParam { ident, .. }) if !is_mentioned(ident) => {
+                Some(quote!(&#private::type_name::<#ident>()))
+            }
+            GenericParam::Const(syn::ConstParam { ident, .. }) if !is_mentioned(ident) => {
+                Some(quote!(&#ident))
+            }
+            _ => None,
+        });
+        self.options.name.is_none().then(|| {
+            quote!({
+                static __IDEM_ORIGIN: #private::Origin = #private::Origin::new(::core::module_path!());
+                __idem_plan.origin(&__IDEM_ORIGIN, #private::type_name_of_val(&|| ()), &[#(#parameters),*]);
+            })
+        })
+    }
+
+    fn checks(&self) -> Vec<TokenStream> {
+        let private = &self.private;
+        if let Some(fields) = &self.options.check {
+            let check = |field: &Field| {
+                let (name, value) = (&field.name, self.borrowed(field));
+                quote!(__idem_plan.check(#name, #private::Some(#value));)
+            };
+            return fields.iter().map(check).collect();
+        }
+        let check = |argument: &Argument| {
+            let (cfgs, name, value) =
+                (&argument.cfgs, argument.name(), self.in_scope(&argument.ident));
+            let data = quote_spanned!(at(argument.ident.span())=> data(&#value));
+            quote! {
+                #(#cfgs)*
+                __idem_plan.check(#name, (&&&&&&#private::Probe(&#value)).classify().#data);
+            }
+        };
+        self.function
+            .arguments
+            .iter()
+            .filter(|argument| self.is_compared(argument))
+            .map(check)
+            .collect()
+    }
+
+    fn is_compared(&self, argument: &Argument) -> bool {
+        let (options, name) = (self.options, &argument.ident);
+        let is_in_key = |field: &Field| match &field.root {
+            Some(root) => {
+                root == name && (name == "self" || matches!(ungrouped(&field.value), Expr::Path(_)))
+            }
+            None => mentions(&field.value, name),
+        };
+        !(argument.borrow == Borrow::Exclusive
+            || argument.name().starts_with('_')
+            || options
+                .skip
+                .iter()
+                .chain(&options.tx)
+                .any(|skipped| skipped.unraw() == name.unraw())
+            || options.store.as_ref().is_some_and(|store| mentions(store, name))
+            || options.key.iter().any(is_in_key))
+    }
+
+    fn settings(&self) -> TokenStream {
+        let Self { private, options, .. } = self;
+        let duration = |millis: &u64| quote!(#private::Duration::from_millis(#millis));
+        let store = options.store.iter().map(|store| {
+            let store = self.in_scope(store);
+            quote_spanned!(at(store.span())=> &(#store))
+        });
+        let ttl = options.ttl.iter().map(|ttl| match ttl {
+            Ttl::Forever => quote!(#private::None),
+            Ttl::Millis(millis) => {
+                let ttl = duration(millis);
+                quote!(#private::Some(#ttl))
+            }
+        });
+        let (wait, window) =
+            (options.wait.iter().map(duration), options.rerun_within.iter().map(duration));
+        let recovers = options.recover.as_ref().map(|_| quote!(__idem_plan.recovers();));
+        quote! {
+            #(__idem_plan.store(#store);)*
+            #(__idem_plan.ttl(#ttl);)*
+            #(__idem_plan.wait(#wait);)*
+            #(__idem_plan.rerun_within(#window);)*
+            #recovers
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! Parses the item: its arguments, its result, and where its work is done.
+
+use std::mem;
+
+use proc_macro2::TokenStream;
+use syn::ext::IdentExt;
+use syn::visit_mut::{self, VisitMut};
+use syn::{
+    Attribute, Block, Error, Expr, FnArg, Ident, ImplItemFn, Pat, PatIdent, PatType, ReceiverKind,
+    Result, ReturnType, Stmt, Type, parse_quote,
+};
+
+use crate::syntax::bare;
+
+pub(crate) struct Function {
+    pub(crate) item: ImplItemFn,
+    pub(crate) flavour: Flavour,
+    pub(crate) arguments: Vec<Argument>,
+    /// What the work returns. For `#[async_trait]` that is the future's output.
+    pub(crate) output: Option<Type>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Flavour {
+    Sync,
+    Async,
+    /// An `async fn` that `#[async_trait]` has rewritten already.
+    Boxed,
+}
+
+/// A name that a parameter binds. A pattern may bind several.
+pub(crate) struct Argument {
+    pub(crate) ident: Ident,
+    /// Missing for `self`, and for a part of a pattern.
+    pub(crate) ty: Option<Type>,
+    pub(crate) is_mut_binding: bool,
+    pub(crate) borrow: Borrow,
+    pub(crate) cfgs: Vec<Attribute>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Borrow {
+    /// By value, or for `'static`.
+    Owned,
+    Shared,
+    Exclusive,
+}
+
+impl Argument {
+    pub(crate) fn name(&self) -> String {
+        self.ident.unraw().to_string()
+    }
+}
+
+impl Function {
+    pub(crate) fn parse(tokens: &TokenStream) -> Result<Self> {
+        let mut item: ImplItemFn = syn::parse2(tokens.clone()).map_err(|error| {
+            if syn::parse2::<syn::TraitItemFn>(tokens.clone()).is_ok() {
+                let message =
+                    "this method has no body to guard; put `#[idempotent]` on each implementation";
+                Error::new_spanned(tokens, message)
+            } else {
+                Error::new(error.span(), "`#[idempotent]` goes on a function or a method")
+            }
+        })?;
+
+        let mut patterns = Vec::new();
+        let (flavour, output) = if let Some(boxed) = boxed_work(&mut item) {
+            patterns = boxed.patterns;
+            (Flavour::Boxed, Some(boxed.output))
+        } else {
+            let flavour = if item.sig.asyncness.is_some() { Flavour::Async } else { Flavour::Sync };
+            match &item.sig.output {
+                ReturnType::Type(_, output) => (flavour, Some((**output).clone())),
+                ReturnType::Default => (flavour, None),
+            }
+        };
+
+        let mut arguments = Vec::new();
+        for input in &item.sig.inputs {
+            match input {
+                FnArg::Receiver(receiver) => arguments.push(Argument {
+                    ident: Ident::new("self", receiver.self_token.span),
+                    ty: None,
+                    is_mut_binding: false,
+                    borrow: match &receiver.kind {
+                        ReceiverKind::Reference(.., Some(_)) => Borrow::Exclusive,
+                        ReceiverKind::Reference(..) => Borrow::Shared,
+                        ReceiverKind::Typed(_, ty) => borrow(ty),
+                        _ => Borrow::Owned,
+                    },
+                    cfgs: Vec::new(),
+                }),
+                FnArg::Typed(typed) => arguments.extend(bound_by(typed, &patterns)),
+            }
+        }
+        Ok(Self { item, flavour, arguments, output })
+    }
+
+    pub(crate) fn argument(&self, name: &Ident) -> Option<&Argument> {
+        self.arguments.iter().find(|argument| argument.ident.unraw() == name.unraw())
+    }
+
+    /// What `self` is called where the work is done.
+    pub(crate) fn receiver(&self) -> Option<Ident> {
+        let span = self.item.sig.receiver()?.self_token.span;
+        Some(Ident::new(if self.flavour == Flavour::Boxed { "__self" } else { "self" }, span))
+    }
+
+    /// Replaces the block that does the work with what `wrap` makes of it.
+    pub(crate) fn wrap_work(&mut self, wrap: impl FnOnce(&Self, Block) -> TokenStream) {
+        let work = mem::replace(self.work(), parse_quote!({}));
+        let wrapped = Stmt::Expr(Expr::Verbatim(wrap(self, work)), None);
+        self.work().stmts.push(wrapped);
+    }
+
+    fn work(&mut self) -> &mut Block {
+        match self.flavour {
+            Flavour::Boxed => boxed_work(&mut self.item).expect("it was found before").block,
+            _ => &mut self.item.block,
+        }
+    }
+
+    /// Takes `mut` off the parameters that the expansion binds again.
+    pub(crate) fn strip_mut(&mut self, is_rebound: impl Fn(&Ident) -> bool) {
+        for input in &mut self.item.sig.inputs {
+            if let FnArg::Typed(typed) = input {
+                each_binding(&mut typed.pat, &mut |binding| {
+                    if binding.by_ref.is_none() && is_rebound(&binding.ident) {
+                        binding.mutability = None;
+                    }
+                });
+            }
+        }
+    }
+}
+
+fn borrow(ty: &Type) -> Borrow {
+    match bare(ty) {
+        Type::Reference(reference) if reference.mutability.is_some() => Borrow::Exclusive,
+        Type::Reference(reference)
+            if reference.lifetime.as_ref().is_none_or(|life| life.ident != "static") =>
+        {
+            Borrow::Shared
+        }
+        _ => Borrow::Owned,
+    }
+}
+
+fn bound_by(parameter: &PatType, moved: &[(Ident, Pat)]) -> Vec<Argument> {
+    let name = if let Pat::Ident(binding) = &*parameter.pat { Some(&binding.ident) } else { None };
+    let moved = moved.iter().find(|(placeholder, _)| name == Some(placeholder));
+    let mut pattern = moved.map_or(&*parameter.pat, |(_, pattern)| pattern).clone();
+    let ty = (name.is_some() && moved.is_none()).then_some(&*parameter.ty);
+
+    let mut arguments = Vec::new();
+    each_binding(&mut pattern, &mut |binding| {
+        arguments.push(Argument {
+            ident: binding.ident.clone(),
+            ty: ty.cloned(),
+            is_mut_binding: binding.mutability.is_some() && binding.by_ref.is_none(),
+            borrow: ty.map_or(Borrow::Owned, borrow),
+            cfgs: parameter
+                .attrs
+                .iter()
+                .filter(|attr| attr.path().is_ident("cfg"))
+                .cloned()
+                .collect(),
+        });
+    });
+    arguments
+}
+
+fn each_binding(pattern: &mut Pat, visit: &mut dyn FnMut(&mut PatIdent)) {
+    struct Bindings<'a>(&'a mut dyn FnMut(&mut PatIdent));
+    impl VisitMut for Bindings<'_> {
+        fn visit_pat_ident_mut(&mut self, binding: &mut PatIdent) {
+            self.0(binding);
+            visit_mut::visit_pat_ident_mut(self, binding);
+        }
+    }
+    Bindings(visit).visit_pat_mut(pattern);
+}
+
+/// What `#[async_trait]` leaves of a method:
+///
+/// ```text
+/// fn pay(&self, __arg1: Json<Order>) -> Pin<Box<dyn Future<..>>> {
+///     Box::pin(async move {
+///         let __self = self;
+///         let Json(order) = { let __arg1 = __arg1; __arg1 };
+///         let __ret: Result<T, E> = { ..the work.. };
+///         __ret
+///     })
+/// }
+/// ```
+struct Boxed<'a> {
+    block: &'a mut Block,
+    output: Type,
+    /// Each `__arg1`, with the pattern that it stands for.
+    patterns: Vec<(Ident, Pat)>,
+}
+
+fn boxed_work(item: &mut ImplItemFn) -> Option<Boxed<'_>> {
+    let is_boxed = item.sig.generics.lifetimes().any(|param| param.lifetime.ident == "async_trait");
+    is_boxed.then(|| search_block(&mut item.block)).flatten()
+}
+
+/// Another attribute, such as `#[instrument]`, may have nested it in further blocks.
+fn search_block(block: &mut Block) -> Option<Boxed<'_>> {
+    let mut patterns = Vec::new();
+    for statement in &mut block.stmts {
+        let (pattern, expr) = match statement {
+            Stmt::Local(syn::Local { pat, init: Some(init), .. }) => (Some(&*pat), &mut *init.expr),
+            Stmt::Expr(expr, _) => (None, expr),
+            _ => continue,
+        };
+        if let Some(Pat::Type(PatType { pat, ty, .. })) = pattern
+            && matches!(&**pat, Pat::Ident(binding) if binding.ident == "__ret")
+        {
+            let Expr::Block(work) = expr else { return None };
+            return Some(Boxed { block: &mut work.block, output: (**ty).clone(), patterns });
+        }
+        if let (Some(pattern), Expr::Block(moved)) = (pattern, &*expr)
+            && let Some(Stmt::Expr(Expr::Path(last), None)) = moved.block.stmts.last()
+            && let Some(placeholder) = last.path.get_ident()
+        {
+            patterns.push((placeholder.clone(), pattern.clone()));
+        } else if let Some(found) = search_expr(expr) {
+            return Some(found);
+        }
+    }
+    None
+}
+
+fn search_expr(expr: &mut Expr) -> Option<Boxed<'_>> {
+    match expr {
+        Expr::Async(inner) => search_block(&mut inner.block),
+        Expr::Block(inner) => search_block(&mut inner.block),
+        Expr::Call(call) => call.args.iter_mut().find_map(search_expr),
+        _ => None,
+    }
+}

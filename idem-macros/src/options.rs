@@ -1,0 +1,210 @@
+//! Parses what is inside `#[idempotent(..)]`.
+
+use proc_macro2::Span;
+use syn::ext::IdentExt;
+use syn::parse::{Parse, ParseStream};
+use syn::punctuated::Punctuated;
+use syn::{Error, Expr, Ident, LitStr, Member, Path, Result, Token, parenthesized, token};
+
+use crate::duration;
+use crate::syntax::{suggestion, ungrouped};
+
+const OPTIONS: [&str; 16] = [
+    "key",
+    "name",
+    "store",
+    "on_error",
+    "skip",
+    "check",
+    "ttl",
+    "wait",
+    "attempt",
+    "rerun_within",
+    "recover",
+    "on_replay",
+    "detach",
+    "tx",
+    "redact",
+    "crate",
+];
+
+#[derive(Default)]
+pub(crate) struct Options {
+    /// The name of each option that was given, to point errors at.
+    given: Vec<Ident>,
+    pub(crate) key: Vec<Field>,
+    pub(crate) name: Option<LitStr>,
+    pub(crate) store: Option<Expr>,
+    pub(crate) on_error: Option<OnError>,
+    pub(crate) skip: Vec<Ident>,
+    pub(crate) check: Option<Vec<Field>>,
+    pub(crate) ttl: Option<Ttl>,
+    pub(crate) wait: Option<u64>,
+    pub(crate) attempt: Option<Ident>,
+    pub(crate) rerun_within: Option<u64>,
+    pub(crate) recover: Option<Expr>,
+    pub(crate) on_replay: Option<Expr>,
+    pub(crate) tx: Option<Ident>,
+    pub(crate) redact: Vec<Ident>,
+    pub(crate) krate: Option<Path>,
+}
+
+pub(crate) enum OnError {
+    Release,
+    Doubt,
+    DoubtIf(Box<Expr>),
+}
+
+pub(crate) enum Ttl {
+    Forever,
+    Millis(u64),
+}
+
+/// One entry of `fields(..)`.
+pub(crate) struct Field {
+    pub(crate) name: String,
+    pub(crate) span: Span,
+    pub(crate) value: Expr,
+    /// The argument that a path starts from. A computed field has none.
+    pub(crate) root: Option<Ident>,
+}
+
+impl Options {
+    pub(crate) fn given(&self, option: &str) -> Option<&Ident> {
+        self.given.iter().find(|name| *name == option)
+    }
+
+    fn parse_option(&mut self, name: &Ident, input: ParseStream<'_>) -> Result<()> {
+        let assigned = |example: &str| {
+            let message = format!("expected `{name} = {example}`");
+            input.parse::<Token![=]>().map(|_| input).map_err(|_| Error::new(name.span(), message))
+        };
+        let millis = |example| duration::millis(&duration::literal(assigned(example)?)?);
+        match name.to_string().as_str() {
+            "key" => self.key = fields(assigned("fields(a, b)")?)?,
+            "check" => self.check = Some(fields(assigned("fields(a, b)")?)?),
+            "name" => self.name = Some(assigned("\"billing.charge\"")?.parse()?),
+            "store" => self.store = Some(assigned("&self.idem")?.parse()?),
+            "on_error" => self.on_error = Some(assigned("release")?.parse()?),
+            "skip" => self.skip = names(name, input)?,
+            "redact" => self.redact = names(name, input)?,
+            "ttl" => self.ttl = Some(assigned("\"30d\"")?.parse()?),
+            "wait" => self.wait = Some(millis("\"10s\"")?),
+            "rerun_within" => self.rerun_within = Some(millis("\"23h\"")?),
+            "attempt" => self.attempt = Some(assigned("attempt")?.parse()?),
+            "recover" => self.recover = Some(assigned("provider.find(id).await")?.parse()?),
+            "on_replay" => self.on_replay = Some(assigned("path")?.parse()?),
+            "tx" => self.tx = Some(assigned("argument")?.parse()?),
+            "crate" => self.krate = Some(assigned("path")?.call(Path::parse_mod_style)?),
+            "detach" => {}
+            unknown => {
+                let hint = suggestion(unknown, &OPTIONS.map(String::from), "options");
+                return Err(Error::new(name.span(), format!("unknown option `{unknown}`; {hint}")));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Parse for Options {
+    fn parse(input: ParseStream<'_>) -> Result<Self> {
+        let mut options = Self::default();
+        while !input.is_empty() {
+            let name = Ident::parse_any(input)?;
+            if options.given.contains(&name) {
+                return Err(Error::new(
+                    name.span(),
+                    format!("`{name}` is given twice; remove one"),
+                ));
+            }
+            options.parse_option(&name, input)?;
+            options.given.push(name);
+            if !input.is_empty() {
+                input.parse::<Token![,]>()?;
+            }
+        }
+        Ok(options)
+    }
+}
+
+impl Parse for OnError {
+    fn parse(input: ParseStream<'_>) -> Result<Self> {
+        let span = input.span();
+        match input.parse::<Ident>() {
+            Ok(word) if word == "release" => Ok(Self::Release),
+            Ok(word) if word == "doubt" => Ok(Self::Doubt),
+            Ok(word) if word == "doubt_if" && input.peek(token::Paren) => {
+                let content;
+                parenthesized!(content in input);
+                Ok(Self::DoubtIf(content.parse()?))
+            }
+            _ => Err(Error::new(
+                span,
+                "expected `release` (no error ever acts), `doubt` (any may) or `doubt_if(path)`",
+            )),
+        }
+    }
+}
+
+impl Parse for Ttl {
+    fn parse(input: ParseStream<'_>) -> Result<Self> {
+        let literal = duration::literal(input)?;
+        if literal.value().trim() == "forever" {
+            return Ok(Self::Forever);
+        }
+        duration::millis(&literal).map(Self::Millis)
+    }
+}
+
+impl Parse for Field {
+    fn parse(input: ParseStream<'_>) -> Result<Self> {
+        if input.peek(Ident::peek_any) && input.peek2(Token![=]) && !input.peek2(Token![==]) {
+            let name = Ident::parse_any(input)?;
+            input.parse::<Token![=]>()?;
+            let (span, value) = (name.span(), input.parse()?);
+            return Ok(Self { name: name.unraw().to_string(), span, value, root: None });
+        }
+
+        let value = input.parse()?;
+        let Some(root) = root(&value) else {
+            let message = "a computed field needs a name, as in `total = price * quantity`";
+            return Err(Error::new_spanned(value, message));
+        };
+        let (name, span) = match ungrouped(&value) {
+            Expr::Field(field) => match &field.member {
+                Member::Named(name) => (name.unraw().to_string(), name.span()),
+                Member::Unnamed(index) => (index.index.to_string(), index.span),
+            },
+            _ => (root.unraw().to_string(), root.span()),
+        };
+        Ok(Self { name, span, root: Some(root.clone()), value })
+    }
+}
+
+/// The `a` of `a.b.c`.
+fn root(path: &Expr) -> Option<&Ident> {
+    match ungrouped(path) {
+        Expr::Field(field) => root(&field.base),
+        Expr::Path(path) => path.path.get_ident(),
+        _ => None,
+    }
+}
+
+fn fields(input: ParseStream<'_>) -> Result<Vec<Field>> {
+    let span = input.span();
+    if !input.parse::<Ident>().is_ok_and(|word| word == "fields") || !input.peek(token::Paren) {
+        return Err(Error::new(span, "expected `fields(..)`, as in `fields(customer, amount)`"));
+    }
+    let content;
+    parenthesized!(content in input);
+    Ok(Punctuated::<_, Token![,]>::parse_terminated(&content)?.into_iter().collect())
+}
+
+fn names(option: &Ident, input: ParseStream<'_>) -> Result<Vec<Ident>> {
+    if !input.peek(token::Paren) {
+        return Err(Error::new(option.span(), format!("expected `{option}(a, b)`")));
+    }
+    let content;
+    parenthesized!(content in input);
+    Ok(content.parse_terminated(Ident::parse_any, Token![,])?.into_iter().collect())
+}

@@ -1,0 +1,75 @@
+//! Small questions about tokens.
+
+use proc_macro2::{Group, Ident, Spacing, TokenStream, TokenTree};
+use quote::ToTokens;
+use syn::{Expr, Type};
+
+/// Looks through the invisible groups that `macro_rules!` puts around an expression.
+pub(crate) fn ungrouped(expr: &Expr) -> &Expr {
+    if let Expr::Group(group) = expr { ungrouped(&group.expr) } else { expr }
+}
+
+/// Looks through invisible groups and parentheses.
+pub(crate) fn bare(ty: &Type) -> &Type {
+    match ty {
+        Type::Group(group) => bare(&group.elem),
+        Type::Paren(paren) => bare(&paren.elem),
+        _ => ty,
+    }
+}
+
+/// Whether `name` stands by itself in `tokens`, and not as a member, as in `other.name`.
+pub(crate) fn mentions(tokens: &impl ToTokens, name: &Ident) -> bool {
+    let mut dots = 0;
+    tokens.to_token_stream().into_iter().any(|token| {
+        let is_member = dots == 1;
+        dots = match &token {
+            TokenTree::Punct(punct) if punct.as_char() == '.' => {
+                dots + 1 + u8::from(punct.spacing() == Spacing::Joint)
+            }
+            _ => 0,
+        };
+        match token {
+            TokenTree::Ident(ident) => ident == *name && !is_member,
+            TokenTree::Group(group) => mentions(&group.stream(), name),
+            _ => false,
+        }
+    })
+}
+
+/// Replaces each `self`, but not the `self` of `self::path`, with `receiver`.
+pub(crate) fn with_receiver(tokens: TokenStream, receiver: &Ident) -> TokenStream {
+    let mut tokens = tokens.into_iter().peekable();
+    let mut out = TokenStream::new();
+    while let Some(token) = tokens.next() {
+        let starts_a_path =
+            matches!(tokens.peek(), Some(TokenTree::Punct(next)) if next.as_char() == ':');
+        out.extend([match token {
+            TokenTree::Ident(ident) if ident == "self" && !starts_a_path => {
+                let mut receiver = receiver.clone();
+                receiver.set_span(receiver.span().located_at(ident.span()));
+                TokenTree::Ident(receiver)
+            }
+            TokenTree::Group(group) => {
+                let mut replaced =
+                    Group::new(group.delimiter(), with_receiver(group.stream(), receiver));
+                replaced.set_span(group.span());
+                TokenTree::Group(replaced)
+            }
+            other => other,
+        }]);
+    }
+    out
+}
+
+/// The end of a message about a mistyped name: the nearest of `known`, or else all of them.
+pub(crate) fn suggestion(typed: &str, known: &[String], plural: &str) -> String {
+    let nearest = known.iter().min_by_key(|name| strsim::osa_distance(typed, name));
+    match nearest {
+        Some(name) if strsim::osa_distance(typed, name) <= typed.len().div_ceil(3) => {
+            format!("did you mean `{name}`?")
+        }
+        Some(_) => format!("the {plural} are `{}`", known.join("`, `")),
+        None => format!("there are no {plural}"),
+    }
+}

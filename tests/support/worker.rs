@@ -1,0 +1,96 @@
+//! The process that tests race, and kill.
+
+use std::time::Duration;
+use std::{env, thread};
+
+use idem_core::{Idem, idempotent};
+use support::kills::{self, Journal};
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let arguments: Vec<_> = env::args().skip(1).collect();
+    match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["race", url, journal, first] => race(url, journal, first.parse()?),
+        ["once", url, journal] => println!("{}", once(url, journal)),
+        ["order", url, id, stage] => order(url, id.parse()?, stage)?,
+        _ => return Err("unknown arguments".into()),
+    }
+    Ok(())
+}
+
+/// Calls one key after another, until it is killed.
+fn race(url: &str, journal: &str, first: u64) {
+    let (idem, journal) = (kills::open(url), Journal::open(journal));
+    println!("ready");
+    for key in first..first + 100_000 {
+        drop(kills::call(&idem, &journal, key));
+    }
+}
+
+/// Calls key 0 until it has a value.
+fn once(url: &str, journal: &str) -> u64 {
+    let (idem, journal) = (Idem::open(url).unwrap(), Journal::open(journal));
+    let mut results = (0..1000).map(|_| kills::call(&idem, &journal, 0));
+    results.find_map(Result::ok).expect("the key never had a value")
+}
+
+/// Places an order under `tx`, and stops at `stage` to be killed.
+fn order(url: &str, id: i32, stage: &str) -> Result<(), Box<dyn std::error::Error>> {
+    let reach = |here| {
+        if here == stage {
+            println!("{here}");
+            thread::sleep(Duration::from_mins(1));
+        }
+    };
+    Idem::open(url)?.install()?;
+    #[cfg(feature = "postgres")]
+    if url.starts_with("postgres") {
+        return in_postgres(url, id, &reach);
+    }
+    let mut connection = rusqlite::Connection::open(url.trim_start_matches("sqlite://"))?;
+    let transaction = connection.transaction()?;
+    insert(&transaction, id, &reach)?;
+    reach("before-commit");
+    transaction.commit()?;
+    reach("after-commit");
+    Ok(())
+}
+
+#[idempotent(key = fields(id), name = "order", tx = tx)]
+fn insert(
+    tx: &rusqlite::Transaction<'_>,
+    id: i32,
+    reach: &dyn Fn(&'static str),
+) -> Result<i32, Box<dyn std::error::Error>> {
+    tx.execute("INSERT INTO orders VALUES (?1)", [id])?;
+    reach("in-body");
+    Ok(id)
+}
+
+#[cfg(feature = "postgres")]
+#[tokio::main(flavor = "current_thread")]
+async fn in_postgres(
+    url: &str,
+    id: i32,
+    reach: &dyn Fn(&'static str),
+) -> Result<(), Box<dyn std::error::Error>> {
+    use sqlx::{Connection, PgConnection};
+
+    #[idempotent(key = fields(id), name = "order", tx = tx)]
+    async fn insert(
+        tx: &mut PgConnection,
+        id: i32,
+        reach: &dyn Fn(&'static str),
+    ) -> Result<i32, Box<dyn std::error::Error>> {
+        sqlx::query("INSERT INTO orders VALUES ($1)").bind(id).execute(tx).await?;
+        reach("in-body");
+        Ok(id)
+    }
+
+    let mut connection = PgConnection::connect(url).await?;
+    let mut transaction = connection.begin().await?;
+    insert(&mut transaction, id, reach).await?;
+    reach("before-commit");
+    transaction.commit().await?;
+    reach("after-commit");
+    Ok(())
+}
