@@ -1,1 +1,65 @@
-fn main() {}
+//! The `idem` command: a thin front for the operator's calls on [`Idem`].
+
+mod args;
+mod change;
+mod failure;
+mod inspect;
+mod output;
+mod view;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::Parser;
+use clap::error::{ContextKind, ContextValue};
+use idem_core::Idem;
+
+use crate::args::{Cli, Command};
+use crate::failure::{Code, Failure};
+use crate::output::{Output, harmless};
+
+fn main() -> ExitCode {
+    let cli = Cli::try_parse().unwrap_or_else(|error| without_urls(error).exit());
+    let mut out = Output::new(cli.json);
+    let result = run(cli, &mut out);
+    let flushed = out.flush().map_err(Failure::from);
+    let Err(Failure { code, message }) = result.and(flushed) else { return ExitCode::SUCCESS };
+    if code != Code::ClosedPipe {
+        let line = if out.json {
+            serde_json::json!({ "error": message }).to_string()
+        } else {
+            format!("idem: {message}")
+        };
+        // If standard error is closed too, the exit code still tells.
+        drop(writeln!(io::stderr(), "{}", harmless(&line)));
+    }
+    ExitCode::from(code as u8)
+}
+
+fn run(cli: Cli, out: &mut Output) -> Result<(), Failure> {
+    let url = cli.store.filter(|url| !url.is_empty());
+    let url = url
+        .ok_or_else(|| Code::Input.because("give the store's URL with --store, or in IDEM_URL"))?;
+    let idem = &Idem::builder().create(false).open(url)?;
+    match cli.command {
+        Command::List(list) => inspect::list(idem, list, out),
+        Command::Show { key } => Ok(view::show(&inspect::find(idem, &key)?, out)?),
+        Command::Stats { fail_on_doubt } => inspect::stats(idem, fail_on_doubt, out),
+        Command::Resolve(resolve) => change::resolve(idem, &resolve, out),
+        Command::Erase { fields, effect } => {
+            change::erase(idem, &inspect::filter(effect, fields), out)
+        }
+        Command::Purge(purge) => change::purge(idem, purge, out),
+    }
+}
+
+/// clap quotes an argument that is out of place, and a URL can hold a password.
+fn without_urls(mut error: clap::Error) -> clap::Error {
+    for kind in [ContextKind::InvalidArg, ContextKind::InvalidValue, ContextKind::InvalidSubcommand]
+    {
+        if matches!(error.get(kind), Some(ContextValue::String(text)) if text.contains("://")) {
+            error.insert(kind, ContextValue::String("<a URL, which goes after --store>".into()));
+        }
+    }
+    error
+}

@@ -2,6 +2,7 @@
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 pub mod admin;
+mod attempt;
 mod builder;
 mod compare;
 mod driver;
@@ -37,9 +38,9 @@ pub mod __private;
 #[doc = include_str!("../attribute.md")]
 pub use idem_macros::idempotent;
 
+pub use self::attempt::Attempt;
 pub use self::builder::Builder;
 pub use self::effect::{Effect, Outcome};
-pub use self::engine::attempt::Attempt;
 pub use self::error::{Error, ErrorKind};
 pub use self::failure::{Failure, OnError};
 pub use self::hash::KeyHash;

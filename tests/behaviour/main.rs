@@ -1,1 +1,19 @@
-//! x
+//! Everything that needs no server, one topic to a module.
+
+mod comparison;
+mod doubt;
+mod effects;
+mod examples;
+mod executors;
+mod incidents;
+mod key_properties;
+mod keys;
+mod limits;
+mod operating;
+mod protocol;
+mod retention;
+mod sandbox;
+mod signatures;
+mod sqlite;
+mod transactions;
+mod values;

@@ -1,1 +1,19 @@
-//! x
+//! PostgreSQL and Redis, against the real servers that `scripts/test` starts.
+
+mod faults;
+mod postgres;
+mod proxy;
+mod redis;
+mod server;
+mod stores;
+mod transactions;
+
+use idem_core::{Idem, idempotent};
+use support::{Fail, Ledger};
+
+const WORKER: &str = env!("CARGO_BIN_EXE_worker");
+
+#[idempotent(key = fields(id), store = idem, wait = "0s")]
+fn pay(idem: &Idem, ledger: &Ledger, id: u32) -> Result<usize, Fail> {
+    Ok(ledger.act("pay"))
+}

@@ -10,6 +10,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let arguments: Vec<_> = env::args().skip(1).collect();
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["race", url, journal, first] => race(url, journal, first.parse()?),
+        ["fill", url, journal] => println!("{}", fill(url, journal)),
         ["once", url, journal] => println!("{}", once(url, journal)),
         ["order", url, id, stage] => order(url, id.parse()?, stage)?,
         _ => return Err("unknown arguments".into()),
@@ -24,6 +25,14 @@ fn race(url: &str, journal: &str, first: u64) {
     for key in first..first + 100_000 {
         drop(kills::call(&idem, &journal, key));
     }
+}
+
+/// Calls one key after another, until the store fails.
+fn fill(url: &str, journal: &str) -> support::Fail {
+    let (idem, journal) = (kills::open(url), Journal::open(journal));
+    (0..100_000)
+        .find_map(|key| kills::call(&idem, &journal, key).err())
+        .expect("the store never filled")
 }
 
 /// Calls key 0 until it has a value.

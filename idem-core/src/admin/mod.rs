@@ -238,7 +238,7 @@ impl Idem {
 }
 
 fn overwrite(record: &Record, draft: Draft) -> Op {
-    let version = Version::new(token(), record.version().revision().saturating_add(1));
+    let version = Version::new(token(), record.revision().saturating_add(1));
     Op { key: record.key(), write: Some(draft.fenced(Some(record.version()), version)) }
 }
 

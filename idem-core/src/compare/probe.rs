@@ -40,7 +40,7 @@ macro_rules! atomics {
 atomics!(AtomicBool AtomicI8 AtomicI16 AtomicI32 AtomicI64 AtomicIsize);
 atomics!(AtomicU8 AtomicU16 AtomicU32 AtomicU64 AtomicUsize);
 
-/// Never implemented: its absence is the compile error.
+/// `Serialize`, with a better compile error.
 #[diagnostic::on_unimplemented(
     message = "idem cannot compare this `{Self}` with the one that an earlier call had",
     label = "this argument is outside the key, and is not `Serialize`",
@@ -50,7 +50,10 @@ atomics!(AtomicU8 AtomicU16 AtomicU32 AtomicU64 AtomicUsize);
     note = "if it makes no difference to the effect (a client, a pool, a request id), add its name \
             to `skip(..)` in the attribute"
 )]
-pub trait Comparable {}
+pub trait Comparable: Serialize {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Serialize> Comparable for T {}
 
 macro_rules! classes {
     ($($(#[$doc:meta])* $class:ident fn[$($bounds:tt)*]($argument:pat) -> $data:ty $body:block)*) => {$(

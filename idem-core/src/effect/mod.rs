@@ -10,10 +10,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use self::options::{ByFailure, Judges, NoRecover, Recovers, RecoversAsync};
-use crate::engine::attempt::Attempt;
+use crate::attempt::Attempt;
 use crate::engine::plan::Plan;
 use crate::engine::run::Run;
-use crate::engine::types::{Codec, Judge, Keep, types};
+use crate::engine::types::{Codec, Judge, Keep};
 use crate::error::Error;
 use crate::failure::OnError;
 use crate::idem::Idem;
@@ -139,7 +139,7 @@ impl<J, R> Effect<J, R> {
         J: Judges<E>,
         R: Recovers<T, E>,
     {
-        let run = Run::new(self.plan, codec(), E::from)?;
+        let run = Run::new(self.plan, Codec::new(), E::from)?;
         let recover = async |attempt| self.recover.ask(attempt);
         block_on(finish(run, self.judge.judge(), recover, async |attempt| body(attempt)))
     }
@@ -157,7 +157,7 @@ impl<J, R> Effect<J, R> {
         J: Judges<E>,
         R: RecoversAsync<T, E>,
     {
-        let run = Run::new(self.plan, codec(), E::from)?;
+        let run = Run::new(self.plan, Codec::new(), E::from)?;
         finish(run, self.judge.judge(), |attempt| self.recover.ask(attempt), body).await
     }
 
@@ -178,7 +178,7 @@ impl<J, R> Effect<J, R> {
         J: Judges<E>,
         R: RecoversAsync<T, E, Answer: Send + 'static> + Send + 'static,
     {
-        let run = Run::new(self.plan, codec(), E::from)?;
+        let run = Run::new(self.plan, Codec::new(), E::from)?;
         let (detacher, recover) = (run.detacher()?, self.recover);
         detacher
             .detach(finish(run, self.judge.judge(), move |attempt| recover.ask(attempt), body))
@@ -202,7 +202,7 @@ impl Effect {
         T: Serialize + DeserializeOwned,
         E: From<Error>,
     {
-        let mut call = crate::tx::Enlisted::new(self.plan, codec(), E::from)?;
+        let mut call = crate::tx::Enlisted::new(self.plan, Codec::new(), E::from)?;
         let value = call.in_sqlite(transaction, |_| body())?;
         Ok(Outcome { value, replay: call.replayed })
     }
@@ -222,7 +222,7 @@ impl Effect {
         T: Serialize + DeserializeOwned,
         E: From<Error>,
     {
-        let mut call = crate::tx::Enlisted::new(self.plan, codec(), E::from)?;
+        let mut call = crate::tx::Enlisted::new(self.plan, Codec::new(), E::from)?;
         let mut savepoint = match call.begin_postgres(transaction).await {
             std::ops::ControlFlow::Continue(savepoint) => savepoint,
             Break(result) => return result.map(|value| Outcome { value, replay: call.replayed }),
@@ -230,10 +230,6 @@ impl Effect {
         let value = call.body(pin!(body(&mut savepoint))).await?;
         Ok(Outcome { value: call.commit_postgres(savepoint, value).await?, replay: None })
     }
-}
-
-fn codec<T: Serialize + DeserializeOwned>() -> Codec<T> {
-    types::<Result<T, ()>>().codec()
 }
 
 async fn finish<T, E, Ask, Body>(

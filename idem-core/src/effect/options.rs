@@ -2,7 +2,7 @@
 
 use std::future::{Ready, ready};
 
-use crate::engine::attempt::Attempt;
+use crate::attempt::Attempt;
 use crate::engine::types::Judge;
 use crate::failure::{Failure, OnError};
 

@@ -2,8 +2,8 @@
 
 use std::{mem, thread};
 
-use super::attempt::Attempt;
 use super::scope::Scope;
+use crate::attempt::Attempt;
 use crate::driver::{Answer, JobId, Pending};
 use crate::error::Error;
 use crate::protocol::{Call, Ending, Grant, Refusal, Step};
@@ -79,7 +79,7 @@ impl Hold {
     }
 
     pub(crate) fn attempt(&self) -> Attempt {
-        Attempt::new(self.scope.request.key.hash(), &self.grant)
+        Attempt::new(self.scope.request.key.hash(), self.grant.generation, self.grant.number)
     }
 
     /// Starts storing `ending`. It is stored whether or not the result is passed to

@@ -5,7 +5,6 @@
 
 #![allow(clippy::missing_errors_doc, reason = "it is public only for the attribute's expansion")]
 
-pub(crate) mod attempt;
 #[cfg(feature = "tokio")]
 pub(crate) mod detach;
 pub(crate) mod hold;

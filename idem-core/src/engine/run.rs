@@ -6,10 +6,10 @@ use std::fmt;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::pin::Pin;
 
-use super::attempt::Attempt;
 use super::hold::Hold;
 use super::plan::Plan;
 use super::types::{Carry, Codec, Judge};
+use crate::attempt::Attempt;
 use crate::driver::Pending;
 use crate::error::Error;
 use crate::protocol::{Ending, Refusal};

@@ -2,8 +2,7 @@
 //!
 //! Each bound is asked for in one place, so that a type which lacks it gives one compile error.
 
-use std::convert::Infallible;
-use std::marker::PhantomData;
+use std::convert::{Infallible, identity};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -21,16 +20,14 @@ use crate::value::{self, Encoding, Value};
     label = "idem needs a way to report that a call was refused",
     note = "return `Result<{Self}, E>`, where `E: From<idem_core::Error>`"
 )]
-pub trait Returns {
-    /// The `T`.
-    type Value;
-    /// The `E`.
-    type Error;
+pub trait Returns<T, E>: Sized {
+    /// Conversions that change nothing, and let the rest of the expansion ignore the alias.
+    const TYPES: Types<Self, T, E>;
 }
 
-impl<T, E> Returns for Result<T, E> {
-    type Value = T;
-    type Error = E;
+#[diagnostic::do_not_recommend]
+impl<T, E> Returns<T, E> for Result<T, E> {
+    const TYPES: Types<Self, T, E> = Types { take: identity, give: identity };
 }
 
 /// A value that can be replayed.
@@ -57,28 +54,33 @@ pub trait FromIdem: From<Error> {}
 #[diagnostic::do_not_recommend]
 impl<E: From<Error>> FromIdem for E {}
 
-/// Names a function's `T` and `E`, to ask for their bounds one by one.
+/// Names the `T` and `E` of a function that returns `R`, to ask for their bounds one by one.
 #[derive(Debug)]
-pub struct Types<T, E>(PhantomData<fn() -> (T, E)>);
+pub struct Types<R, T, E> {
+    /// From the body.
+    pub take: fn(R) -> Result<T, E>,
+    /// To the caller.
+    pub give: fn(Result<T, E>) -> R,
+}
 
 /// The types of a function that returns `R`.
 #[must_use]
-pub fn types<R: Returns>() -> Types<R::Value, R::Error> {
-    Types(PhantomData)
+pub fn types<R: Returns<T, E>, T, E>() -> Types<R, T, E> {
+    R::TYPES
 }
 
 /// Whether a failure may have acted.
 pub(crate) type Judge<E> = fn(&E) -> bool;
 
 #[expect(clippy::unused_self, reason = "the receiver is what carries the types")]
-impl<T, E> Types<T, E> {
+impl<R, T, E> Types<R, T, E> {
     /// How to store and replay the value.
     #[must_use]
     pub fn codec(&self) -> Codec<T>
     where
         T: Storable,
     {
-        Codec { encode: Value::encode, decode: value::decode, on_replay: |_, _| {} }
+        Codec::new()
     }
 
     /// How to report a refusal.
@@ -120,6 +122,13 @@ pub struct Codec<T> {
 }
 
 impl<T> Codec<T> {
+    pub(crate) fn new() -> Self
+    where
+        T: Storable,
+    {
+        Self { encode: Value::encode, decode: value::decode, on_replay: |_, _| {} }
+    }
+
     /// The `on_replay` option.
     #[must_use]
     pub fn on_replay(self, on_replay: fn(&mut T, &Record)) -> Self {
@@ -192,7 +201,7 @@ pub trait SendError {
     }
 }
 
-impl<T, E: Send> SendError for &Types<T, E> {}
+impl<R, T, E: Send> SendError for &Types<R, T, E> {}
 
 /// Found otherwise.
 pub trait LocalError {
@@ -202,4 +211,4 @@ pub trait LocalError {
     }
 }
 
-impl<T, E> LocalError for Types<T, E> {}
+impl<R, T, E> LocalError for Types<R, T, E> {}

@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use self::format::{FORMAT, Head, Parts, Retention, Sections, Stage, Undecodable};
 use self::history::{Event, EventKind, History};
+use crate::attempt::Attempt;
 use crate::hash::KeyHash;
 use crate::store::{Row, StoreError, Version};
 use crate::time::{Millis, system_time};
@@ -137,6 +138,18 @@ impl Record {
     #[must_use]
     pub fn attempts(&self) -> u32 {
         self.head.attempts
+    }
+
+    /// The latest attempt, whose key is the one to look for at a provider.
+    #[must_use]
+    pub fn attempt(&self) -> Attempt {
+        Attempt::new(self.key, self.head.generation, self.head.attempts)
+    }
+
+    /// A number that grows with every write to the record.
+    #[must_use]
+    pub fn revision(&self) -> u64 {
+        self.version.revision()
     }
 
     /// When the first attempt began, by the store's clock.

@@ -146,7 +146,7 @@ fn scans_every_row(store: &mut impl Store) {
     let ops: Vec<_> = (0..2500_u16)
         .map(|index| {
             with(write(new_key(), None, &index.to_be_bytes()), |write| {
-                write.unsettled = index % 2 == 0
+                write.unsettled = index % 2 == 0;
             })
         })
         .collect();

@@ -70,10 +70,11 @@ impl<'a> Expansion<'a> {
         };
         let guarded = quote!({
             use #private::lookup::*;
-            let __idem_types = #private::types::<#output>();
+            let __idem_types = #private::types::<#output, _, _>();
+            let (__idem_take, __idem_give) = (__idem_types.take, __idem_types.give);
             let mut __idem_call = match #private::#engine::new(#plan, #types) {
                 #private::Ok(call) => call,
-                #private::Err(error) => return #private::Err(error),
+                #private::Err(error) => return __idem_give(#private::Err(error)),
             };
             #steps
         });
@@ -144,7 +145,7 @@ impl<'a> Expansion<'a> {
             #(let #attempt = __idem_call.attempt();)*
             #recover
             let __idem_result = #run;
-            __idem_result
+            __idem_give(__idem_result)
         };
         let Some(detach) = self.options.given("detach") else { return steps };
         let detach = Ident::new("detach", at(detach.span()));
@@ -161,11 +162,11 @@ impl<'a> Expansion<'a> {
         if self.function.flavour == Flavour::Sync {
             let reborrow =
                 if argument.borrow == Borrow::Exclusive { quote!(&mut) } else { quote!(&) };
-            return quote!(__idem_call.in_sqlite(#name, |__idem_lent| -> #output {
+            return quote!(__idem_give(__idem_call.in_sqlite(#name, |__idem_lent| {
                 let #name = #reborrow **__idem_lent;
                 let _ = &#name;
-                { #(#statements)* }
-            }));
+                __idem_take(#private::call(|| -> #output { #(#statements)* }))
+            })));
         }
 
         // The body is given the savepoint, which lives for less time than the caller's transaction.
@@ -175,7 +176,7 @@ impl<'a> Expansion<'a> {
         quote! {
             let mut __idem_savepoint = match __idem_call.begin_postgres(#name).await {
                 #private::Continue(savepoint) => savepoint,
-                #private::Break(result) => return result,
+                #private::Break(result) => return __idem_give(result),
             };
             let __idem_value = {
                 let #name: #ty = &mut __idem_savepoint;
@@ -183,7 +184,7 @@ impl<'a> Expansion<'a> {
                 let __idem_result = __idem_call.body(#private::pin!(#body)).await;
                 __idem_result?
             };
-            __idem_call.commit_postgres(__idem_savepoint, __idem_value).await
+            __idem_give(__idem_call.commit_postgres(__idem_savepoint, __idem_value).await)
         }
     }
 
@@ -193,7 +194,7 @@ impl<'a> Expansion<'a> {
         let statements = &work.stmts;
         if self.function.flavour == Flavour::Sync {
             // Not `move`, so that the arguments are dropped when, and as, they would have been.
-            return quote!(async { #private::call(|| -> #output { #(#statements)* }) });
+            return quote!(async { __idem_take(#private::call(|| -> #output { #(#statements)* })) });
         }
         // An async block must own the arguments to be `Send` whenever the function was. Binding them
         // again keeps the order that they are dropped in.
@@ -206,11 +207,12 @@ impl<'a> Expansion<'a> {
             quote!(#(#cfgs)* let #mutability #name = #name; #(#cfgs)* let _ = &#name;)
         });
         // The first `return` tells `?` and coercions what the block's type is.
-        quote!(async move {
+        let body = quote!(async move {
             if let #private::Some(result) = #private::None::<#output> { return result; }
             #(#rebound)*
             { #(#statements)* }
-        })
+        });
+        quote!(async move { __idem_take(#body.await) })
     }
 
     fn wait_for(&self, future: &TokenStream) -> TokenStream {
@@ -223,7 +225,7 @@ impl<'a> Expansion<'a> {
 
     fn finish_on_break(&self, step: &TokenStream) -> TokenStream {
         let (private, step) = (&self.private, self.wait_for(step));
-        quote!(if let #private::Break(result) = #step { return result; })
+        quote!(if let #private::Break(result) = #step { return __idem_give(result); })
     }
 
     /// An expression from the attribute, as it must be spelled where the work is done.

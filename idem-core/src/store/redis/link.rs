@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use redis::cluster::{ClusterClient, ClusterConnection, cluster_pipe};
 use redis::cluster_routing::{Route, RoutingInfo, SingleNodeRoutingInfo, SlotAddr};
+use redis::io::tcp::TcpSettings;
 use redis::{
-    Client, Cmd, Connection, ConnectionLike, ErrorKind, RedisResult, Script, ServerErrorKind,
-    Value, cmd, from_redis_value,
+    Client, Cmd, Connection, ConnectionLike, ErrorKind, IntoConnectionInfo, RedisResult, Script,
+    ServerErrorKind, Value, cmd, from_redis_value,
 };
 use url::Url;
 
@@ -38,13 +39,21 @@ impl Link {
             #[allow(deprecated, reason = "it is the provider that sqlx uses, and needs no CMake")]
             drop(rustls::crypto::ring::default_provider().install_default());
         }
+        // Each command of the handshake has a timeout of its own, so there must be few.
+        let info = url.as_str().into_connection_info()?;
+        let settings = info.redis_settings().clone().set_skip_set_lib_name();
+        let info = info
+            .set_redis_settings(settings)
+            .set_tcp_settings(TcpSettings::default().set_nodelay(true));
         if cluster {
-            let builder = ClusterClient::builder([url.as_str()]).retries(3).max_retry_wait(200);
-            let builder =
-                builder.min_retry_wait(10).connection_timeout(TIMEOUT).response_timeout(TIMEOUT);
+            let builder = ClusterClient::builder([info]).retries(3).max_retry_wait(200);
+            let builder = builder
+                .min_retry_wait(10)
+                .connection_timeout(TIMEOUT / 2)
+                .response_timeout(TIMEOUT);
             return Ok(Self::Cluster(Box::new(builder.build()?.get_connection()?)));
         }
-        let connection = Client::open(url.as_str())?.get_connection_with_timeout(TIMEOUT)?;
+        let connection = Client::open(info)?.get_connection_with_timeout(TIMEOUT / 2)?;
         connection.set_read_timeout(Some(TIMEOUT))?;
         connection.set_write_timeout(Some(TIMEOUT))?;
         Ok(Self::Node(Box::new(connection)))

@@ -1,7 +1,6 @@
 //! What a body knows about its own run.
 
 use crate::hash::KeyHash;
-use crate::protocol::Grant;
 
 /// One run of an effect's body.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -11,12 +10,12 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    pub(crate) fn new(key: KeyHash, grant: &Grant) -> Self {
-        let key = match grant.generation {
+    pub(crate) fn new(key: KeyHash, generation: u64, number: u32) -> Self {
+        let key = match generation {
             0 => key,
             generation => KeyHash::of(&[key.as_bytes(), &generation.to_be_bytes()]),
         };
-        Self { key: key.to_string(), number: grant.number }
+        Self { key: key.to_string(), number }
     }
 
     /// An idempotency key to give a provider: 64 hex digits. It is the same for every attempt at

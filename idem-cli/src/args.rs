@@ -1,0 +1,163 @@
+//! The command line, and its help.
+
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand};
+use idem_core::State;
+
+const HELP: &str = "\
+Examples:
+  export IDEM_URL=sqlite://effects.db
+  idem list --field customer=ana
+  idem show 3fa9c1
+  idem resolve 3fa9c1 --not-happened --reason 'no charge at the gateway'
+
+Exit codes:
+  0  done
+  1  the store failed, or does not exist
+  2  bad input
+  3  no record matched
+  4  refused: the lease is live, the record changed, or it was not confirmed
+  5  there are doubts (stats --fail-on-doubt)";
+
+/// Find, inspect and settle the effects in an idem store.
+#[derive(Parser)]
+#[command(name = "idem", version, after_help = HELP)]
+pub(crate) struct Cli {
+    /// The store's URL, as the application opens it. It is never created.
+    #[arg(long, global = true, value_name = "URL", env = "IDEM_URL", hide_env_values = true)]
+    pub(crate) store: Option<String>,
+
+    /// Print JSON. A list prints one record to a line.
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// List records, with the time since each one's first attempt.
+    #[command(
+        after_help = "Examples:\n  idem list --state in-doubt\n  idem list --effect charge --field customer=ana --since 2h"
+    )]
+    List(List),
+
+    /// Show one record: its fields, state, result and history.
+    #[command(after_help = "Example:\n  idem show 3fa9c1")]
+    Show {
+        /// The key, or a unique prefix of it.
+        key: String,
+    },
+
+    /// Settle a doubt, or correct a value.
+    #[command(
+        after_help = "Examples:\n  idem resolve 3fa9c1 --happened '{\"id\":\"ch_1\"}' --reason 'found at the gateway'\n  idem resolve 3fa9c1 --happened @receipt.json --reason 'the id was wrong'\n  idem resolve 3fa9c1 --not-happened --reason 'no charge at the gateway'"
+    )]
+    Resolve(Resolve),
+
+    /// Count records by effect and state, and name the oldest doubt.
+    #[command(after_help = "Example:\n  idem stats --fail-on-doubt || page-someone")]
+    Stats {
+        /// Exit with 5 if any effect is in doubt.
+        #[arg(long)]
+        fail_on_doubt: bool,
+    },
+
+    /// Remove results and readable fields. The keys stay, so nothing runs again.
+    #[command(after_help = "Example:\n  idem erase --field customer=ana")]
+    Erase {
+        /// Only records whose key has this field. If repeated, all must match.
+        #[arg(long = "field", value_name = "NAME=VALUE", value_parser = field, required = true)]
+        fields: Vec<(String, String)>,
+
+        /// Only records of this effect.
+        #[arg(long, value_name = "NAME")]
+        effect: Option<String>,
+    },
+
+    /// Remove records that are past their ttl, or forget an effect's old ones.
+    #[command(
+        after_help = "Examples:\n  idem purge\n  idem purge --effect send_email --older-than 90d"
+    )]
+    Purge(Purge),
+}
+
+#[derive(Args)]
+pub(crate) struct List {
+    /// Only records that are running, done, in-doubt or free.
+    #[arg(long, value_parser = state)]
+    pub(crate) state: Option<State>,
+
+    /// Only records of this effect.
+    #[arg(long, value_name = "NAME")]
+    pub(crate) effect: Option<String>,
+
+    /// Only records whose key has this field, as text or as a number. If repeated, all must match.
+    #[arg(long = "field", value_name = "NAME=VALUE", value_parser = field)]
+    pub(crate) fields: Vec<(String, String)>,
+
+    /// Only records that changed within this time, such as 2h.
+    #[arg(long, value_name = "AGE", value_parser = humantime::parse_duration)]
+    pub(crate) since: Option<Duration>,
+}
+
+#[derive(Args)]
+#[command(group = clap::ArgGroup::new("verdict").required(true))]
+pub(crate) struct Resolve {
+    /// The key, or a unique prefix of it.
+    pub(crate) key: String,
+
+    /// It happened: later calls replay this value. @FILE reads it from a file.
+    #[arg(long, value_name = "JSON", group = "verdict", allow_negative_numbers = true)]
+    pub(crate) happened: Option<String>,
+
+    /// It did not happen: the next call runs.
+    #[arg(long, group = "verdict")]
+    not_happened: bool,
+
+    /// How you know. It stays in the record's history.
+    #[arg(long, value_name = "TEXT")]
+    pub(crate) reason: String,
+
+    /// Who you are, for the history.
+    #[arg(long, value_name = "NAME", env = "USER", default_value = "operator")]
+    pub(crate) by: String,
+
+    /// Refuse if the record has changed since `show` printed this revision.
+    #[arg(long, value_name = "NUMBER")]
+    pub(crate) revision: Option<u64>,
+}
+
+#[derive(Args)]
+pub(crate) struct Purge {
+    /// Forget this effect's done records, so that they can run again.
+    #[arg(long, value_name = "NAME", requires = "older_than")]
+    pub(crate) effect: Option<String>,
+
+    /// Forget only those done at least this long ago, such as 90d.
+    #[arg(long, value_name = "AGE", requires = "effect", value_parser = humantime::parse_duration)]
+    pub(crate) older_than: Option<Duration>,
+
+    /// Do not ask before forgetting.
+    #[arg(long, requires = "effect")]
+    pub(crate) yes: bool,
+}
+
+fn field(text: &str) -> Result<(String, String), &'static str> {
+    match text.split_once('=') {
+        Some((name, value)) if !name.is_empty() && name == name.trim() => {
+            Ok((name.into(), value.into()))
+        }
+        _ => Err("write NAME=VALUE with no space around the `=`, as in customer=ana"),
+    }
+}
+
+fn state(text: &str) -> Result<State, &'static str> {
+    let name = text.to_lowercase().replace(['_', ' '], "-");
+    let mut states = [State::Running, State::Done, State::InDoubt, State::Free].into_iter();
+    states
+        .find(|state| state.to_string() == name)
+        .ok_or("the states are running, done, in-doubt and free")
+}

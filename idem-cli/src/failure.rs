@@ -1,0 +1,46 @@
+//! The ways in which a command ends badly, each with its exit code.
+
+use std::io;
+
+use idem_core::ErrorKind;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Code {
+    /// The reader of the output has gone, which is no fault.
+    ClosedPipe = 0,
+    Store = 1,
+    Input = 2,
+    NotFound = 3,
+    Refused = 4,
+    Doubts = 5,
+}
+
+pub(crate) struct Failure {
+    pub(crate) code: Code,
+    pub(crate) message: String,
+}
+
+impl Code {
+    pub(crate) fn because(self, message: impl Into<String>) -> Failure {
+        Failure { code: self, message: message.into() }
+    }
+}
+
+impl From<idem_core::Error> for Failure {
+    fn from(error: idem_core::Error) -> Self {
+        let code = match error.kind() {
+            ErrorKind::BadKey | ErrorKind::Unreadable => Code::Input,
+            ErrorKind::InProgress | ErrorKind::Mismatch => Code::Refused,
+            _ => Code::Store,
+        };
+        code.because(error.to_string())
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        let code =
+            if error.kind() == io::ErrorKind::BrokenPipe { Code::ClosedPipe } else { Code::Store };
+        code.because(error.to_string())
+    }
+}

@@ -1,0 +1,105 @@
+//! The commands that only read: `list`, `show` and `stats`.
+
+use std::collections::BTreeMap;
+
+use idem_core::admin::{Filter, Stats};
+use idem_core::{Idem, Record, State};
+use serde::Serialize;
+
+use crate::args::List;
+use crate::failure::{Code, Failure};
+use crate::output::{Output, age, progress};
+use crate::view::Summary;
+
+/// How many records are printed at a time.
+const PAGE: usize = 500;
+
+pub(crate) fn filter(effect: Option<String>, fields: Vec<(String, String)>) -> Filter {
+    let filter = effect.into_iter().fold(Filter::default(), Filter::effect);
+    fields.into_iter().fold(filter, |filter, (name, value)| filter.field(name, &value))
+}
+
+pub(crate) fn find(idem: &Idem, key: &str) -> Result<Record, Failure> {
+    let _progress = progress("");
+    idem.find(key)?.ok_or_else(|| {
+        Code::NotFound.because(format!("no record has a key that starts with {key}"))
+    })
+}
+
+pub(crate) fn list(idem: &Idem, list: List, out: &mut Output) -> Result<(), Failure> {
+    let filter = list.state.into_iter().fold(filter(list.effect, list.fields), Filter::state);
+    let mut records = idem.list(list.since.into_iter().fold(filter, Filter::since));
+    let progress = progress("found");
+    let mut widths = [12, 8, 5, 0, 0];
+    let mut rows = vec![["KEY", "STATE", "AGE", "EFFECT", "FIELDS"].map(String::from)];
+    // One unreadable record must not hide the rest.
+    let mut fault = None;
+    loop {
+        let page =
+            records.by_ref().filter_map(|record| record.map_err(|error| fault = Some(error)).ok());
+        let page: Vec<_> = page.take(PAGE).inspect(|_| progress.inc(1)).collect();
+        progress.suspend(|| {
+            if out.json {
+                page.iter().try_for_each(|record| out.json_line(&Summary::of(record)))?;
+                return out.flush();
+            }
+            rows.extend(page.iter().map(row));
+            out.table(&mut widths, &std::mem::take(&mut rows))
+        })?;
+        if page.len() < PAGE {
+            return fault.map_or(Ok(()), |error| Err(error.into()));
+        }
+    }
+}
+
+fn row(record: &Record) -> [String; 5] {
+    let fields = if record.is_erased() { "erased" } else { record.fields() };
+    [
+        format!("{:.12}", record.key()),
+        record.state().to_string(),
+        age(record.age()),
+        record.effect().into(),
+        fields.into(),
+    ]
+}
+
+pub(crate) fn stats(idem: &Idem, fail_on_doubt: bool, out: &mut Output) -> Result<(), Failure> {
+    const STATES: [State; 4] = [State::Running, State::Done, State::InDoubt, State::Free];
+    #[derive(Serialize)]
+    struct Json<'a> {
+        effects: BTreeMap<&'a String, BTreeMap<String, u64>>,
+        oldest_doubt: Option<Summary<'a>>,
+    }
+
+    let mut totals = Stats::default();
+    for record in progress("counted").wrap_iter(idem.list(Filter::default())) {
+        totals.add(record?);
+    }
+    let counts = totals.counts.iter().map(|(effect, counts)| {
+        (effect, STATES.map(|state| counts.get(&state).copied().unwrap_or(0)))
+    });
+    if out.json {
+        let named = |counts| STATES.iter().map(State::to_string).zip(counts).collect();
+        let effects = counts.map(|(effect, counts)| (effect, named(counts))).collect();
+        out.json_line(&Json {
+            effects,
+            oldest_doubt: totals.oldest_doubt.as_ref().map(Summary::of),
+        })?;
+    } else {
+        let mut rows = vec![["EFFECT", "RUNNING", "DONE", "IN-DOUBT", "FREE"].map(String::from)];
+        for (effect, counts) in counts {
+            let [running, done, in_doubt, free] = counts.map(|count| count.to_string());
+            rows.push([effect.clone(), running, done, in_doubt, free]);
+        }
+        out.table(&mut [0; 5], &rows)?;
+        if let Some(doubt) = &totals.oldest_doubt {
+            out.line("")?;
+            let (effect, age, key) = (doubt.effect(), age(doubt.age()), doubt.key());
+            out.line(&format!("oldest doubt: {effect}, {age} old: idem show {key}"))?;
+        }
+    }
+    if fail_on_doubt && totals.oldest_doubt.is_some() {
+        return Err(Code::Doubts.because("some effects are in doubt: idem list --state in-doubt"));
+    }
+    Ok(())
+}

@@ -1,0 +1,119 @@
+//! One record, as text and as JSON.
+
+use std::io;
+use std::time::SystemTime;
+
+use idem_core::{Event, Record};
+use serde::Serialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use crate::output::{Output, age};
+
+#[derive(Serialize)]
+pub(crate) struct Summary<'a> {
+    key: String,
+    effect: &'a str,
+    state: String,
+    fields: Option<Box<RawValue>>,
+    attempts: u32,
+    revision: u64,
+    started_at: String,
+    age_seconds: u64,
+    doubt: Option<String>,
+    erased: bool,
+}
+
+impl<'a> Summary<'a> {
+    pub(crate) fn of(record: &'a Record) -> Self {
+        Self {
+            key: record.key().to_string(),
+            effect: record.effect(),
+            state: record.state().to_string(),
+            fields: raw(record.fields()),
+            attempts: record.attempts(),
+            revision: record.revision(),
+            started_at: time(record.started_at()),
+            age_seconds: record.age().as_secs(),
+            doubt: record.doubt().map(|cause| cause.to_string()),
+            erased: record.is_erased(),
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct Detail<'a> {
+    #[serde(flatten)]
+    summary: Summary<'a>,
+    provider_key: String,
+    expires_at: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    result: Option<Box<RawValue>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    no_result: Option<String>,
+    history: Vec<Value>,
+}
+
+pub(crate) fn show(record: &Record, out: &mut Output) -> io::Result<()> {
+    let (result, history) = (record.result_json(), record.history());
+    let detail = Detail {
+        summary: Summary::of(record),
+        provider_key: record.attempt().key().to_owned(),
+        expires_at: record.expires_at().map(time),
+        result: result.as_deref().ok().and_then(raw),
+        no_result: result.err(),
+        history: history.iter().map(event).collect(),
+    };
+    if out.json {
+        return out.json_line(&detail);
+    }
+
+    let Detail { summary, provider_key, expires_at, result, no_result, .. } = detail;
+    let state =
+        summary.doubt.map_or(summary.state.clone(), |cause| format!("{}: {cause}", summary.state));
+    let result = result.map_or_else(
+        || format!("none: {}", no_result.unwrap_or_default()),
+        |json| json.to_string(),
+    );
+    let rows = [
+        ("key", Some(summary.key)),
+        ("effect", Some(record.effect().into())),
+        ("fields", Some(if summary.erased { "erased" } else { record.fields() }.into())),
+        ("state", Some(state)),
+        ("started", Some(format!("{}, {} ago", summary.started_at, age(record.age())))),
+        ("expires", expires_at),
+        ("attempts", Some(summary.attempts.to_string())),
+        ("provider key", Some(provider_key)),
+        ("revision", Some(summary.revision.to_string())),
+        ("result", Some(result)),
+    ];
+    let rows: Vec<_> =
+        rows.into_iter().filter_map(|(name, value)| Some([name.into(), value?])).collect();
+    out.table(&mut [0; 2], &rows)?;
+    out.line("")?;
+    out.table(&mut [0; 3], &history.iter().map(event_row).collect::<Vec<_>>())
+}
+
+fn event(event: &Event) -> Value {
+    let Event { at, kind, attempt, by, reason, .. } = event;
+    json!({ "at": time(*at), "event": format!("{kind:?}"), "attempt": attempt, "by": by, "reason": reason })
+}
+
+fn event_row(Event { at, kind, attempt, by, reason, .. }: &Event) -> [String; 3] {
+    let part =
+        |joint, text: &str| if text.is_empty() { String::new() } else { format!("{joint}{text}") };
+    [
+        time(*at),
+        format!("attempt {attempt}"),
+        format!("{kind}{}{}", part(" by ", by), part(": ", reason)),
+    ]
+}
+
+/// Keeps JSON text as it is, on one line. Valid JSON has these characters only between tokens.
+fn raw(json: &str) -> Option<Box<RawValue>> {
+    RawValue::from_string(json.replace(['\n', '\r', '\t'], "")).ok()
+}
+
+fn time(time: SystemTime) -> String {
+    humantime::format_rfc3339_millis(time).to_string()
+}

@@ -1,0 +1,205 @@
+//! The built command, against real stores.
+
+use std::io::{BufRead, BufReader};
+use std::process::{self, Command, Stdio};
+use std::time::Duration;
+use std::{env, fs};
+
+use idem_core::{Effect, ErrorKind, Idem, Key, idempotent};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use support::{Fail, File, assert_says, eventually, kind};
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+struct Receipt {
+    id: String,
+    lines: std::collections::BTreeMap<u8, u128>,
+}
+
+#[idempotent(key = fields(customer), store = idem)]
+fn charge(idem: &Idem, customer: &str, body: &dyn Fn()) -> Result<Receipt, Fail> {
+    body();
+    Ok(Receipt { id: "ran".into(), lines: [].into() })
+}
+
+/// The exit code, the standard output and the standard error.
+fn idem(url: &str, arguments: &[&str]) -> (i32, String, String) {
+    let output = command(url).args(arguments).output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    (output.status.code().unwrap(), text(output.stdout), text(output.stderr))
+}
+
+fn command(url: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_idem"));
+    command.env("IDEM_URL", url).env("USER", "sam");
+    command
+}
+
+#[track_caller]
+fn json(url: &str, arguments: &[&str]) -> Vec<Value> {
+    let (code, stdout, stderr) = idem(url, &[arguments, &["--json"]].concat());
+    assert_eq!((code, &*stderr), (0, ""));
+    stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+/// Runs the test called `a_crashed_call_is_found_and_settled_on_sqlite` as a process that dies in
+/// the body of a charge, and returns the key of the doubt that it leaves.
+fn crash(url: &str, customer: &str) -> String {
+    let mut child = Command::new(env::current_exe().unwrap());
+    child
+        .arg("a_crashed_call_is_found_and_settled_on_sqlite")
+        .env("CRASH", format!("{customer} {url}"));
+    assert_eq!(child.output().unwrap().status.code(), Some(9));
+    let find =
+        || json(url, &["list", "--state", "in-doubt", "--field", &format!("customer={customer}")]);
+    eventually(|| find().len() == 1);
+    find()[0]["key"].as_str().unwrap().into()
+}
+
+#[test]
+fn a_crashed_call_is_found_and_settled_on_sqlite() {
+    if let Some((customer, url)) = env::var("CRASH").unwrap_or_default().split_once(' ') {
+        let idem = Idem::builder().lease(Duration::from_millis(50)).open(url).unwrap();
+        drop(charge(&idem, customer, &|| process::exit(9)));
+    }
+    check_the_runbook(&File::new().url);
+}
+
+#[cfg(feature = "server-tests")]
+#[test]
+fn a_crashed_call_is_found_and_settled_on_every_server() {
+    for server in ["POSTGRES", "PGBOUNCER", "REDIS", "REDIS_CLUSTER"] {
+        check_the_runbook(&support::fresh_store(server));
+    }
+}
+
+fn check_the_runbook(url: &str) {
+    assert_eq!([(); 2].map(|()| idem(url, &["list"]).0), [1, 1], "it never creates a store");
+    let (ana, bo, app) = (crash(url, "ana"), crash(url, "bo"), Idem::open(url).unwrap());
+    let (code, stats, _) = idem(url, &["stats", "--fail-on-doubt"]);
+    assert_eq!(code, 5);
+    assert_says(&stats, "charge  0        0     2         0\n\noldest doubt: charge, ");
+    assert_says(&stats, &format!("idem show {ana}"));
+    assert_says(&idem(url, &["show", &ana[..8]]).1, "in-doubt: the lease lapsed");
+
+    let before = json(url, &["show", &ana])[0]["history"].clone();
+    assert_eq!(idem(url, &["resolve", &ana, "--happened", "{\"id\":", "--reason", "typo"]).0, 2);
+    assert_eq!(
+        idem(url, &["resolve", &ana, "--not-happened", "--reason", "old", "--revision", "999"]).0,
+        4
+    );
+    assert_eq!(json(url, &["show", &ana])[0]["history"], before);
+
+    let file = File::new();
+    fs::write(&file.path, "\u{feff}{\r\n\t\"id\": \"ch_1\",\r\n\t\"lines\": {\"1\": 40}\r\n}\r\n")
+        .unwrap();
+    json(url, &["resolve", &ana[..8], "--happened", "-1", "--reason", "wrong"]);
+    assert_eq!(kind(charge(&app, "ana", &|| unreachable!())), ErrorKind::Unreadable);
+    let shown = json(
+        url,
+        &["resolve", &ana, "--happened", &format!("@{}", file.path.display()), "--reason", "seen"],
+    );
+    assert_eq!(shown[0]["result"], json!({ "id": "ch_1", "lines": { "1": 40 } }));
+    assert_eq!(shown[0]["history"][3]["reason"], "seen");
+    assert!(shown[0]["history"][3]["by"].as_str().unwrap().starts_with("sam@"));
+    assert_eq!(
+        charge(&app, "ana", &|| unreachable!()).unwrap(),
+        Receipt { id: "ch_1".into(), lines: [(1, 40)].into() }
+    );
+
+    json(url, &["resolve", &bo, "--not-happened", "--reason", "not at the gateway"]);
+    let while_running =
+        || assert_eq!(idem(url, &["resolve", &bo, "--not-happened", "--reason", "again"]).0, 4);
+    assert_eq!(charge(&app, "bo", &while_running).unwrap().id, "ran");
+    let shown = json(url, &["show", &bo]).remove(0);
+    let events: Vec<_> =
+        shown["history"].as_array().unwrap().iter().map(|event| &event["event"]).collect();
+    assert_eq!(events, ["Reserved", "LeaseLapsed", "NotHappened", "Reserved", "Completed"]);
+    assert_eq!(shown["result"], json!({ "id": "ran", "lines": {} }));
+
+    assert_eq!(json(url, &["erase", "--field", "customer=ana"]), [json!({ "erased": 1 })]);
+    assert_eq!(kind(charge(&app, "ana", &|| unreachable!())), ErrorKind::Unreadable);
+    assert_eq!(idem(url, &["erase", "--field", "customer=ana"]).0, 3);
+
+    crash(url, "cy");
+    let forget = ["purge", "--effect", "charge", "--older-than", "0s", "--yes"];
+    assert_eq!((idem(url, &forget[..5]).0, idem(url, &forget[..3]).0), (4, 2));
+    assert_eq!(json(url, &["purge"]), [json!({ "purged": 0 })]);
+    assert_eq!(json(url, &forget), [json!({ "forgotten": 2 })]);
+    let counts = json!({ "charge": { "running": 0, "done": 0, "in-doubt": 1, "free": 0 } });
+    assert_eq!(json(url, &["stats"])[0]["effects"], counts);
+    assert_eq!(idem(url, &["show", &bo]).0, 3);
+}
+
+fn store(idem: &Idem, effect: &str, id: &Value) {
+    let key = Key::builder(effect).field("id", id).build().unwrap();
+    Effect::new(key).store(idem).run(|_| Ok::<_, Fail>((id.clone(), f64::NAN))).unwrap();
+}
+
+#[test]
+fn the_table_is_aligned_and_finds_a_number_and_its_text_alike() {
+    let file = File::new();
+    let app = file.open();
+    for (effect, id) in [("a", json!(7)), ("longer_name", json!("7")), ("a", json!(8))] {
+        store(&app, effect, &id);
+    }
+    let (_, table, _) =
+        idem(&file.url, &["list", "--field", "id=7", "--since", "2h", "--state", "DONE"]);
+    let columns: Vec<_> = table.lines().map(|line| line.find(['{', 'F']).unwrap()).collect();
+    assert_eq!(columns[1..], [table.find("FIELDS").unwrap(); 2]);
+}
+
+#[test]
+fn stored_text_cannot_control_the_terminal() {
+    let (file, text) = (File::new(), "\u{1b}[2J\u{9b}31m\r\n\u{202e}");
+    store(&file.open(), text, &json!(text));
+    let key = json(&file.url, &["list"])[0]["key"].as_str().unwrap().to_owned();
+    assert_eq!(json(&file.url, &["show", &key])[0]["result"], json!([text, "NaN"]));
+    let resolve = ["resolve", &key, "--happened", "1", "--reason", text];
+    for arguments in
+        [&["list"][..], &["stats"], &["show", &key], &["show", &key, "--json"], &resolve]
+    {
+        let (code, stdout, _) = idem(&file.url, arguments);
+        assert!(code == 0 && stdout.contains("[2J"));
+        assert!(stdout.chars().all(|c| c == '\n' || (' '..='~').contains(&c)), "{stdout:?}");
+    }
+}
+
+#[test]
+fn a_closed_pipe_ends_quietly() {
+    let file = File::new();
+    let app = file.open();
+    for id in 0..300 {
+        store(&app, "long", &json!(format!("{id:900}")));
+    }
+    let mut child = command(&file.url)
+        .arg("list")
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    assert!(BufReader::new(child.stdout.take().unwrap()).lines().next().is_some());
+    let output = child.wait_with_output().unwrap();
+    assert_eq!((output.status.code(), output.stderr), (Some(0), vec![]));
+}
+
+#[test]
+fn a_wrong_path_is_an_error_and_no_password_is_ever_printed() {
+    let file = File::new();
+    assert_says(&idem(&file.url, &["stats"]).2, "no such file");
+    assert_eq!(fs::read_dir(file.dir.path()).unwrap().count(), 0);
+    assert_says(&idem("", &["stats"]).2, "IDEM_URL");
+
+    let url = "postgres://sam:hunter2/x@127.0.0.1/db";
+    for arguments in [
+        &["list"][..],
+        &[url, "list"],
+        &["list", url],
+        &["list", "--state", url],
+        &["show", url],
+        &["--help"],
+    ] {
+        let (_, stdout, stderr) = idem(url, arguments);
+        assert!(!(stdout + &stderr).contains("hunter2"), "{arguments:?}");
+    }
+}

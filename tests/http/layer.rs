@@ -1,0 +1,260 @@
+//! Every answer of the layer, with reqwest and with curl.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+
+use axum::body::{Body, Bytes};
+use axum::http::{HeaderMap, Request, Response};
+use futures_util::stream;
+use http_body_util::{BodyExt, Full};
+use idem_core::admin::{Filter, Resolution};
+use idem_core::http::OnError;
+use idem_core::testing::{Fault, Sandbox, assert_http_replays};
+use idem_core::{Idem, State};
+use support::memory;
+use tokio::time::sleep;
+use tower::{Layer, ServiceExt, service_fn};
+
+use crate::server::{ANA, Client, Server, app, layer};
+
+const KEY: &str = "idempotency-key";
+
+macro_rules! with_each_client {
+    ($(async fn $name:ident($client:ident) $body:block)*) => {$(
+        #[tokio::test]
+        async fn $name() {
+            for $client in [Client::Reqwest, Client::Curl] $body
+        }
+    )*};
+}
+
+async fn plain(client: Client) -> Server {
+    Server::start(client, layer(&memory(), OnError::Release)).await
+}
+
+async fn until_runs(server: &Server, count: usize) {
+    while server.runs() < count {
+        sleep(Duration::from_millis(5)).await;
+    }
+}
+
+with_each_client! {
+    async fn a_retry_gets_the_first_status_headers_and_bytes(client) {
+        let server = plain(client).await;
+        let send = async |key| server.send("POST", "/rich", &[ANA, (KEY, key)], "", 30.0).await.unwrap();
+        let (first, retry) = (send("\"a:b\\\\\"").await, send("a:b\\").await);
+        for answer in [&first, &retry] {
+            assert_eq!((answer.status, &answer.body[..]), (201, &b"order 1 \0\xc0\xff"[..]));
+            let links: Vec<_> = answer.headers.get_all("link").iter().map(axum::http::HeaderValue::as_bytes).collect();
+            assert_eq!(links, [&b"</a>"[..], b"</caf\xe9>"]);
+        }
+        let names = ["set-cookie", "x-hop", "idempotent-replayed"];
+        assert_eq!(names.map(|name| first.headers.contains_key(name)), [true, true, false]);
+        assert_eq!(names.map(|name| retry.headers.contains_key(name)), [false, false, true]);
+        assert_eq!((&retry.headers["content-length"], server.runs()), (&11.into(), 1));
+    }
+
+    async fn a_missing_or_malformed_key_or_an_unknown_caller_is_refused(client) {
+        let server = plain(client).await;
+        assert_eq!(server.brief("PATCH", "/pay", &[ANA], "").await, "400 missing-key");
+        assert_eq!(server.brief("POST", "/pay", &[ANA, (KEY, "a"), (KEY, "a")], "").await, "400 bad-key");
+        for key in ["", "\"\"", "\" \"", "\"open", "\"a\", \"b\"", "é", &"k".repeat(256)] {
+            assert_eq!(server.post("/pay", key).await, "400 bad-key", "{key}");
+        }
+        for headers in [&[(KEY, "a")][..], &[(KEY, "a"), ("customer", "")]] {
+            assert_eq!(server.brief("POST", "/pay", headers, "").await, "403 unknown-caller");
+        }
+        assert_eq!(server.post("/pay", &"k".repeat(255)).await, "201 run 1");
+    }
+
+    async fn other_methods_pass_untouched_and_an_option_lets_keyless_requests_through(client) {
+        let server = Server::start(client, layer(&memory(), OnError::Release).allow_keyless()).await;
+        for (run, method) in (1..).zip(["GET", "GET", "PUT", "DELETE"]) {
+            assert_eq!(server.brief(method, "/pay", &[(KEY, "a")], "").await, format!("201 run {run}"));
+        }
+        assert_eq!(server.brief("POST", "/pay", &[], "").await, "201 run 5");
+        assert_eq!(server.post("/pay", "").await, "400 bad-key");
+    }
+
+    async fn another_request_with_the_key_is_a_mismatch_and_another_caller_has_its_own(client) {
+        let (server, headers) = (plain(client).await, [ANA, (KEY, "a")]);
+        assert_eq!(server.brief("POST", "/pay?x=1", &headers, "40").await, "201 run 1");
+        for (method, path, body) in [
+            ("PATCH", "/pay?x=1", "40"),
+            ("POST", "/refund?x=1", "40"),
+            ("POST", "/nested/pay?x=1", "40"),
+            ("POST", "/pay?x=2", "40"),
+            ("POST", "/pay?x=1", "12"),
+        ] {
+            assert_eq!(server.brief(method, path, &headers, body).await, "422 mismatch");
+        }
+        assert_eq!(server.brief("POST", "/pay?x=1", &[("customer", "bo"), (KEY, "a")], "40").await, "201 run 2");
+    }
+
+    async fn a_duplicate_of_a_running_request_is_a_conflict_unless_it_may_wait(client) {
+        let idem = memory();
+        let server = Server::start(client, layer(&idem, OnError::Release)).await;
+        let patient = Server::start(client, layer(&idem, OnError::Release).wait(Duration::from_secs(30))).await;
+        let duplicates = async {
+            until_runs(&server, 1).await;
+            let conflict = server.send("POST", "/slow", &[ANA, (KEY, "a")], "", 30.0).await.unwrap();
+            assert_eq!((&*conflict.brief(), &conflict.headers["retry-after"]), ("409 in-progress", &1.into()));
+            let release = async {
+                sleep(Duration::from_millis(100)).await;
+                server.world.gate.add_permits(1);
+            };
+            tokio::join!(patient.post("/slow", "a"), release).0
+        };
+        assert_eq!(<[_; 2]>::from(tokio::join!(server.post("/slow", "a"), duplicates)), ["201 slow 1", "201 slow 1 replayed"]);
+    }
+
+    async fn the_status_decides_what_becomes_of_the_key(client) {
+        for on_error in [OnError::Release, OnError::Doubt] {
+            let server = Server::start(client, layer(&memory(), on_error)).await;
+            for status in [200, 201, 301, 303, 307, 308, 400, 404, 408, 429, 500, 502, 503, 504] {
+                let (path, key) = (format!("/{status}"), status.to_string());
+                let (first, run) = (server.post(&path, &key).await, server.runs());
+                let expected = match (status, on_error) {
+                    (200..=303, _) => format!("{first} replayed"),
+                    (408 | 502 | 504, _) | (500.., OnError::Doubt) => "409 in-doubt".into(),
+                    _ => format!("{status} run {}", run + 1),
+                };
+                assert_eq!([first, server.post(&path, &key).await], [format!("{status} run {run}"), expected]);
+            }
+        }
+    }
+
+    async fn a_handler_can_overrule_the_status(client) {
+        let server = plain(client).await;
+        for (path, expected) in [("/declined", "402 declined 1 replayed"), ("/dry-run", "200"), ("/unsure", "409 in-doubt")] {
+            server.post(path, path).await;
+            assert_eq!(server.post(path, path).await, expected);
+        }
+        assert_eq!(server.runs(), 4);
+    }
+
+    async fn a_corrected_body_runs_under_the_same_key_and_provider_key(client) {
+        let server = plain(client).await;
+        assert_eq!(server.brief("POST", "/validate", &[ANA, (KEY, "a")], "bad").await, "422");
+        assert_eq!(server.brief("POST", "/validate", &[ANA, (KEY, "a")], "good").await, "201 run 2");
+        let keys = server.world.ledger.entries();
+        assert_eq!((keys[0].len(), &keys[0]), (64, &keys[1]));
+    }
+
+    async fn a_panic_a_broken_stream_or_a_death_is_doubt_until_a_rerun_or_an_operator(client) {
+        let sandbox = Sandbox::new();
+        let server = Server::start(client, layer(sandbox.idem(), OnError::Release)).await;
+        let rerunning = Server::start(client, layer(sandbox.idem(), OnError::Release).rerun_within(Duration::MAX)).await;
+        for path in ["/panic", "/broken"] {
+            assert_eq!([server.post(path, path).await, server.post(path, path).await], ["no answer", "409 in-doubt"]);
+        }
+        sandbox.inject(Fault::DieAfterBody);
+        server.post("/pay", "a").await;
+        assert_eq!([server.post("/pay", "a").await, rerunning.post("/pay", "a").await], ["409 in-doubt", "201 run 1"]);
+
+        let doubt = Filter::default().state(State::InDoubt).field("scope", "ana").field("key", "/panic");
+        let doubt = sandbox.idem().list(doubt).next().unwrap().unwrap();
+        assert!(!doubt.fields().contains("ana"), "a scope may be a credential");
+        let response = r#"{"status": 201, "headers": [["location", "/1"]], "body": "by hand"}"#;
+        sandbox.idem().resolve(&doubt, Resolution::Happened(response), "sam", "seen").unwrap();
+        assert_eq!(server.post("/panic", "/panic").await, "201 by hand replayed");
+    }
+
+    async fn the_handler_does_not_run_while_the_store_is_down_and_a_response_is_kept_for_a_day(client) {
+        let sandbox = Sandbox::new();
+        let server = Server::start(client, layer(sandbox.idem(), OnError::Release)).await;
+        sandbox.inject(Fault::FailReservation);
+        assert_eq!([server.post("/pay", "a").await, server.post("/pay", "a").await], ["503 unavailable", "201 run 1"]);
+        sandbox.advance(Duration::from_secs(86_399));
+        assert_eq!(server.post("/pay", "a").await, "201 run 1 replayed");
+        sandbox.advance(Duration::from_secs(1));
+        assert_eq!(server.post("/pay", "a").await, "201 run 2");
+    }
+
+    async fn a_handler_outlives_a_client_that_hangs_up_and_shutdown_waits_for_it(client) {
+        let idem = memory();
+        let server = Server::start(client, layer(&idem, OnError::Release)).await;
+        assert!(server.send("POST", "/slow", &[ANA, (KEY, "a")], "", 0.5).await.is_none());
+        sleep(Duration::from_millis(100)).await;
+        tokio::time::timeout(Duration::from_millis(100), idem.flush_async()).await.unwrap_err();
+        server.world.gate.add_permits(1);
+        idem.flush_async().await.unwrap();
+        assert_eq!(server.post("/slow", "a").await, "201 slow 1 replayed");
+    }
+
+    async fn a_request_over_the_limit_is_refused(client) {
+        let server = Server::start(client, layer(&memory(), OnError::Release).max_request_size(100)).await;
+        assert_eq!(server.brief("POST", "/pay", &[ANA, (KEY, "a")], &"x".repeat(101)).await, "413 too-large");
+        assert_eq!(server.brief("POST", "/pay", &[ANA, (KEY, "a")], &"x".repeat(100)).await, "201 run 1");
+    }
+
+    async fn a_response_too_large_to_store_is_sent_whole_and_never_replayed_bare(client) {
+        let idem = Idem::builder().max_value_size(10_000).open("memory:").unwrap();
+        let server = Server::start(client, layer(&idem, OnError::Release)).await;
+        assert_eq!(server.post("/large", "a").await, format!("200 {}", "x".repeat(50_000)));
+        assert_eq!((&*server.post("/large", "a").await, server.runs()), ("500 unreadable", 1));
+    }
+}
+
+fn request<B>(path: &str, body: B) -> Request<B> {
+    Request::post(path).header("customer", "ana").header(KEY, "a").body(body).unwrap()
+}
+
+#[tokio::test]
+async fn an_endless_body_is_refused_at_two_mebibytes() {
+    let ((app, world), sent) =
+        (app(layer(&memory(), OnError::Release)), Arc::new(AtomicUsize::new(0)));
+    let count = sent.clone();
+    let endless = stream::repeat_with(move || {
+        count.fetch_add(1, SeqCst);
+        Ok::<_, Infallible>(vec![0; 1024])
+    });
+    let response = app.oneshot(request("/pay", Body::from_stream(endless))).await.unwrap();
+    assert_eq!(
+        (response.status().as_u16(), sent.load(SeqCst), world.ledger.count()),
+        (413, 2049, 0)
+    );
+}
+
+#[tokio::test]
+async fn a_response_is_stored_before_it_is_returned() {
+    let file = support::File::new();
+    let (app, _) = app(layer(&file.open(), OnError::Release));
+    let _unread = app.oneshot(request("/pay", Body::empty())).await.unwrap();
+    assert_eq!(file.open().list(Filter::default().state(State::Done)).count(), 1);
+}
+
+#[tokio::test]
+async fn any_tower_service_replays_with_its_trailers_and_its_errors_are_doubt() {
+    let trailers = HeaderMap::from_iter([("checksum".parse().unwrap(), 7.into())]);
+    let service = service_fn(move |_| {
+        let body = Full::new(Bytes::from("paid"))
+            .with_trailers(std::future::ready(Some(Ok(trailers.clone()))));
+        async { Ok::<_, Infallible>(Response::new(body)) }
+    });
+    let [_, replay] =
+        assert_http_replays(layer(&memory(), OnError::Release).layer(service), request("/", ""))
+            .await;
+    assert_eq!(replay.body(), "paid");
+
+    let failing = layer(&memory(), OnError::Release)
+        .layer(service_fn(async |_| Err::<Response<Body>, _>("timed out")));
+    assert_eq!(
+        failing.clone().oneshot(request("/", Body::empty())).await.unwrap_err(),
+        "timed out"
+    );
+    assert_eq!(failing.oneshot(request("/", Body::empty())).await.unwrap().status(), 409);
+}
+
+#[tokio::test]
+#[should_panic = "the replay's body differs"]
+async fn the_helper_catches_a_replay_of_only_the_status() {
+    let (app, _) = app(layer(&memory(), OnError::Release));
+    let twin = ServiceExt::<Request<Full<Bytes>>>::map_response(app, |response| {
+        let is_replay = response.headers().contains_key("idempotent-replayed");
+        response.map(|body| if is_replay { Body::empty() } else { body })
+    });
+    assert_http_replays(twin, request("/pay", "")).await;
+}

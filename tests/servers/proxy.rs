@@ -1,0 +1,85 @@
+//! A loopback proxy that breaks connections on demand.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Mode {
+    #[default]
+    Forward,
+    /// Cuts the connection instead of delivering the next request.
+    CutRequest,
+    /// Cuts the connection instead of delivering the next reply.
+    CutReply,
+    /// Accepts connections and requests, and never answers.
+    Swallow,
+}
+
+#[derive(Default)]
+struct Shared {
+    mode: Mutex<Mode>,
+    requests: AtomicUsize,
+}
+
+pub(crate) struct Proxy {
+    shared: Arc<Shared>,
+    /// The upstream's URL, through the proxy.
+    pub(crate) url: String,
+}
+
+impl Proxy {
+    pub(crate) fn new(url: &str) -> Self {
+        let upstream = url.split('@').nth(1).unwrap().split(['/', '?']).next().unwrap().to_owned();
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = url.replace(&upstream, &listener.local_addr().unwrap().to_string());
+        let proxy = Self { shared: Arc::default(), url };
+        let shared = proxy.shared.clone();
+        thread::spawn(move || {
+            for client in listener.incoming() {
+                let (client, server) = (client.unwrap(), TcpStream::connect(&upstream).unwrap());
+                relay(&shared, &client, &server, Mode::CutRequest);
+                relay(&shared, &server, &client, Mode::CutReply);
+            }
+        });
+        proxy
+    }
+
+    pub(crate) fn set(&self, mode: Mode) {
+        *self.shared.mode.lock().unwrap() = mode;
+    }
+
+    pub(crate) fn mode(&self) -> Mode {
+        *self.shared.mode.lock().unwrap()
+    }
+
+    /// How many small requests clients have sent.
+    pub(crate) fn requests(&self) -> usize {
+        self.shared.requests.load(SeqCst)
+    }
+}
+
+fn relay(shared: &Arc<Shared>, from: &TcpStream, to: &TcpStream, cut: Mode) {
+    let (shared, mut from, mut to) =
+        (shared.clone(), from.try_clone().unwrap(), to.try_clone().unwrap());
+    to.set_nodelay(true).unwrap();
+    thread::spawn(move || {
+        let mut buffer = vec![0; 1 << 16];
+        while let Ok(len @ 1..) = from.read(&mut buffer) {
+            shared.requests.fetch_add(usize::from(cut == Mode::CutRequest), SeqCst);
+            let mut mode = shared.mode.lock().unwrap();
+            if *mode == cut {
+                *mode = Mode::Forward;
+                break;
+            }
+            let swallows = *mode == Mode::Swallow;
+            drop(mode);
+            if !swallows && to.write_all(&buffer[..len]).is_err() {
+                break;
+            }
+        }
+        drop([from, to].map(|stream| stream.shutdown(Shutdown::Both)));
+    });
+}

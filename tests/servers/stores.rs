@@ -1,0 +1,66 @@
+//! What every store must pass, on every server.
+
+use idem_core::{ErrorKind, Idem, store};
+use support::{assert_says, fresh_store, server};
+
+macro_rules! on_each {
+    ($($module:ident: $server:literal,)*) => {$(
+        mod $module {
+            use super::*;
+
+            #[test]
+            fn passes_the_conformance_suite() {
+                let url = fresh_store($server);
+                idem_core::testing::check_store(|| store::open(&url).unwrap());
+            }
+
+            #[test]
+            fn passes_every_scenario() {
+                support::scenarios::check_all(&fresh_store($server));
+            }
+
+            #[test]
+            fn survives_two_hundred_kills() {
+                support::kills::check_kills(crate::WORKER, &fresh_store($server));
+            }
+
+            #[test]
+            fn names_a_wrong_password_without_showing_it() {
+                let error = Idem::open(server($server).replace("not-a-secret", "hunter2")).unwrap_err();
+                assert_eq!(error.kind(), ErrorKind::Store);
+                assert!(["authentication failed", "WRONGPASS"].iter().any(|cause| error.to_string().contains(cause)));
+                assert!(!format!("{:?}", anyhow::Error::from(error)).contains("hunter2"));
+            }
+        }
+    )*};
+}
+
+on_each! {
+    postgres: "POSTGRES",
+    pgbouncer: "PGBOUNCER",
+    redis: "REDIS",
+    redis_cluster: "REDIS_CLUSTER",
+}
+
+#[test]
+fn a_wrong_url_names_its_cause_without_the_password() {
+    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    for (url, cause) in [
+        (
+            format!("postgres://sam:hunter2@{closed}/db"),
+            "cannot connect to PostgreSQL at 127.0.0.1",
+        ),
+        (format!("redis://:hunter2@{closed}"), "cannot connect to 127.0.0.1"),
+        (format!("postgres://sam:hunter2/x@{closed}/db"), "Percent-encode"),
+        (format!("redis://:hunter2#x@{closed}"), "Percent-encode"),
+        (format!("postgres://{closed}/hunter2@{closed}/db"), "Percent-encode"),
+        (format!("postgre://sam:hunter2@{closed}/db"), "unknown scheme"),
+        (format!("redis://:hunter2@{closed}?durabel=false"), "`durable=false`"),
+        (format!("redis+cluster://:hunter2@{closed}"), "in any failover"),
+        (server("POSTGRES") + "?table=a;DROP", "lower-case letters"),
+    ] {
+        let error = Idem::open(&url).unwrap_err();
+        assert_says(&error, cause);
+        assert!(!format!("{:?}", anyhow::Error::from(error)).contains("hunter2"), "{url}");
+    }
+}
