@@ -1,0 +1,65 @@
+//! What every side does: a key of three fields, and a result of 200 bytes as JSON.
+
+use std::env;
+
+use idem_core::{Error, Idem, idempotent};
+use serde::{Deserialize, Serialize};
+
+use crate::harness::{Side, new_keys};
+
+pub const REASON: &str = "subscription";
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Receipt {
+    id: String,
+    customer: String,
+    amount: u64,
+    currency: String,
+    captured: bool,
+    created: u64,
+    description: String,
+}
+
+pub fn customer(key: u64) -> &'static str {
+    ["cus_9f2Ana41", "cus_77Bo0c1d", "cus_Cy5e8812", "cus_Dee3b7a0"][key as usize % 4]
+}
+
+/// The body.
+pub fn receipt(customer: &str, amount: u64) -> Receipt {
+    Receipt {
+        id: "ch_3PqK8z2eZvKYlo2C1a9XyTbQ".into(),
+        customer: customer.into(),
+        amount,
+        currency: "eur".into(),
+        captured: true,
+        created: 1_798_848_000,
+        description: "Monthly subscription, team plan, January".into(),
+    }
+}
+
+#[idempotent(key = fields(customer, amount, reason), store = idem)]
+pub async fn charge(idem: &Idem, customer: &str, amount: u64, reason: &str) -> Result<Receipt, Error> {
+    Ok(receipt(customer, amount))
+}
+
+/// Lets a side's calls borrow it for free. What is leaked is small, or is reused by every round.
+pub fn leak<T>(value: T) -> &'static T {
+    Box::leak(Box::new(value))
+}
+
+pub fn idem_on(url: &str) -> Side {
+    let idem = leak(Idem::open(url).unwrap());
+    Side::new("idem", move || move |key| async move { charge(idem, customer(key), key, REASON).await.unwrap() })
+}
+
+/// No side uses TLS.
+pub fn server(name: &str) -> String {
+    let url = env::var(format!("IDEM_TEST_{name}")).expect("run benches/run");
+    if name == "POSTGRES" { url + "?sslmode=disable" } else { url }
+}
+
+/// The URL of an empty store on that server.
+pub fn fresh(name: &str) -> String {
+    let parameter = if name == "POSTGRES" { "&table" } else { "?prefix" };
+    format!("{}{parameter}=idem{}", server(name), new_keys(1).start)
+}
