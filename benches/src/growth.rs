@@ -18,7 +18,9 @@ pub async fn report() {
         assert!(Command::new(env::current_exe().unwrap()).arg(probe).status().unwrap().success());
     }
 
-    println!("\n| Store | Callers | First at 10,000 | at 1,000,000 | Ratio | Replay at 10,000 | at 1,000,000 | Ratio |");
+    println!(
+        "\n| Store | Callers | First at 10,000 | at 1,000,000 | Ratio | Replay at 10,000 | at 1,000,000 | Ratio |"
+    );
     println!("|---|---|---|---|---|---|---|---|");
     let dir = tempfile::tempdir().unwrap();
     let sqlite = |name| format!("sqlite://{}/{name}.db", dir.path().display());
@@ -32,9 +34,12 @@ pub async fn report() {
         small_and_large(name, urls).await;
     }
 
-    println!("\n| `idem list`, 1,000,000 records | Seconds | Peak MB | `--state in-doubt`, seconds |\n|---|---|---|---|");
+    println!(
+        "\n| `idem list`, 1,000,000 records | Seconds | Peak MB | `--state in-doubt`, seconds |\n|---|---|---|---|"
+    );
     for (name, [_, url]) in &stores[1..] {
-        let ((all, megabytes), (doubts, _)) = (command(url, &[]), command(url, &["--state", "in-doubt"]));
+        let ((all, megabytes), (doubts, _)) =
+            (command(url, &[]), command(url, &["--state", "in-doubt"]));
         println!("| {name} | {} | {} | {} |", show(all), show(megabytes), show(doubts));
     }
 }
@@ -44,7 +49,8 @@ async fn small_and_large(name: &str, urls: &[String; 2]) {
     let mut stores = Vec::new();
     for (url, size) in urls.iter().zip([10_000, MILLION]) {
         let (idem, keys) = (leak(Idem::open(url).unwrap()), new_keys(size));
-        let call = move |key| async move { charge(idem, customer(key), key, REASON).await.unwrap() };
+        let call =
+            move |key| async move { charge(idem, customer(key), key, REASON).await.unwrap() };
         pass(512, keys.clone(), &call).await;
         stores.push((call, move |key: u64| call(keys.start + key * 7919 % size)));
     }
@@ -57,7 +63,14 @@ async fn small_and_large(name: &str, urls: &[String; 2]) {
             }
         }
         let times = times.map(|times| quantile(times, 0.5));
-        let cells = |at: usize| format!("{} | {} | {:.2}", show(times[at]), show(times[at + 1]), times[at + 1] / times[at]);
+        let cells = |at: usize| {
+            format!(
+                "{} | {} | {:.2}",
+                show(times[at]),
+                show(times[at + 1]),
+                times[at + 1] / times[at]
+            )
+        };
         println!("| {name} | {callers} | {} | {} |", cells(0), cells(2));
     }
 }
@@ -66,7 +79,8 @@ async fn small_and_large(name: &str, urls: &[String; 2]) {
 fn command(url: &str, filter: &[&str]) -> (f64, f64) {
     let (start, mut peak) = (Instant::now(), 0.0);
     let mut list = Command::new(env::var("IDEM_COMMAND").unwrap());
-    let mut child = list.args(["--store", url, "list"]).args(filter).stdout(Stdio::null()).spawn().unwrap();
+    let mut child =
+        list.args(["--store", url, "list"]).args(filter).stdout(Stdio::null()).spawn().unwrap();
     while child.try_wait().unwrap().is_none() {
         peak = bytes(&child.id().to_string(), "VmHWM:").unwrap_or(peak);
         thread::sleep(Duration::from_millis(2));
@@ -89,7 +103,9 @@ fn brief(idem: &Idem, customer: &str, amount: u64, reason: &str) -> Result<Recei
 pub async fn footprint(probe: &str) {
     let resident = || bytes("self", "VmRSS:").unwrap();
     let (idem, before) = (Idem::open("memory:").unwrap(), resident());
-    let report = |name| println!("| {name}, bytes a record | {:.0} |", (resident() - before) / MILLION as f64);
+    let report = |name| {
+        println!("| {name}, bytes a record | {:.0} |", (resident() - before) / MILLION as f64)
+    };
     match probe {
         "idem-bytes" => {
             for key in 0..MILLION {
@@ -111,7 +127,10 @@ pub async fn footprint(probe: &str) {
                 }
                 show(resident() / 1e6)
             });
-            println!("| MB after 2, 6 and 10 million calls with a `ttl` of 100 ms | {} |", megabytes.join(", "));
+            println!(
+                "| MB after 2, 6 and 10 million calls with a `ttl` of 100 ms | {} |",
+                megabytes.join(", ")
+            );
         }
         other => panic!("there is no section called {other}"),
     }

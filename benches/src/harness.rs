@@ -35,7 +35,9 @@ impl Side {
     {
         let round = move |callers, calls| -> Round {
             let (call, keys) = (prepare(), new_keys(calls));
-            Box::pin(async move { [pass(callers, keys.clone(), &call).await, pass(callers, keys, &call).await] })
+            Box::pin(async move {
+                [pass(callers, keys.clone(), &call).await, pass(callers, keys, &call).await]
+            })
         };
         Self { name, round: Box::new(round) }
     }
@@ -64,7 +66,8 @@ where
 {
     let (start, mut tasks) = (Instant::now(), JoinSet::new());
     for caller in 0..callers {
-        let (call, keys) = (call.clone(), (keys.start + caller..keys.end).step_by(callers as usize));
+        let (call, keys) =
+            (call.clone(), (keys.start + caller..keys.end).step_by(callers as usize));
         tasks.spawn(async move {
             let mut latencies = Vec::new();
             for (index, key) in (caller..).zip(keys) {
@@ -96,7 +99,9 @@ pub fn show(value: f64) -> String {
 
 /// `sides[0]` is idem. `calls` is the size of a round with 1 caller, and with 64.
 pub async fn compare(title: &str, sides: &[Side], calls: [u64; 2]) {
-    println!("\n| {title} | Callers | First | Spread | p99 | ÷ idem | Replay | Spread | p99 | ÷ idem |");
+    println!(
+        "\n| {title} | Callers | First | Spread | p99 | ÷ idem | Replay | Spread | p99 | ÷ idem |"
+    );
     println!("|---|---|---|---|---|---|---|---|---|---|");
     for (callers, calls) in [1, 64].into_iter().zip(calls) {
         let mut rounds: Vec<Vec<[Pass; 2]>> = sides.iter().map(|_| Vec::new()).collect();
@@ -109,11 +114,21 @@ pub async fn compare(title: &str, sides: &[Side], calls: [u64; 2]) {
         }
         for (side, own) in sides.iter().zip(&rounds) {
             let cells = [0, 1].map(|phase| {
-                let time = |rounds: &[[Pass; 2]], at| quantile(rounds.iter().map(|round| round[phase].per_call), at);
-                let p99 = quantile(own.iter().flat_map(|round| round[phase].latencies.iter().copied()), 0.99);
+                let time = |rounds: &[[Pass; 2]], at| {
+                    quantile(rounds.iter().map(|round| round[phase].per_call), at)
+                };
+                let p99 = quantile(
+                    own.iter().flat_map(|round| round[phase].latencies.iter().copied()),
+                    0.99,
+                );
                 let (median, spread) = (time(own, 0.5), time(own, 0.75) - time(own, 0.25));
                 let ratio = median / time(&rounds[0], 0.5);
-                format!("{} | {:.0}% | {} | {ratio:.2}", show(median), 100.0 * spread / median, show(p99))
+                format!(
+                    "{} | {:.0}% | {} | {ratio:.2}",
+                    show(median),
+                    100.0 * spread / median,
+                    show(p99)
+                )
             });
             println!("| {} | {callers} | {} |", side.name, cells.join(" | "));
         }

@@ -51,7 +51,9 @@ pub fn idem() -> Side {
 pub fn idempotent() -> Side {
     let app = || {
         let store = idempotent::memory::MemoryStore::builder().try_build().unwrap();
-        routes().layer(idempotent::middleware::IdempotencyLayer::new(store).scope(scope)).with_state(())
+        routes()
+            .layer(idempotent::middleware::IdempotencyLayer::new(store).scope(scope))
+            .with_state(())
     };
     in_memory("idempotent", app, send)
 }

@@ -23,15 +23,25 @@ fn main() {
 async fn run(section: String) {
     match section.as_str() {
         "memory" => {
-            let sides = [peers::idem_memory(), peers::kit_memory(), peers::idempotent_memory(), peers::cached()];
+            let sides = [
+                peers::idem_memory(),
+                peers::kit_memory(),
+                peers::idempotent_memory(),
+                peers::cached(),
+            ];
             compare("memory", &sides, [12_800, 12_800]).await;
         }
         "redis" => {
-            let sides = [idem_on(&fresh("REDIS")), peers::kit_redis().await, peers::idempotent_redis().await];
+            let sides = [
+                idem_on(&fresh("REDIS")),
+                peers::kit_redis().await,
+                peers::idempotent_redis().await,
+            ];
             compare("Redis", &sides, [500, 12_800]).await;
         }
         "postgres" => {
-            let sides = [idem_on(&fresh("POSTGRES")), sql::sqlx().await, sql::tokio_postgres().await];
+            let sides =
+                [idem_on(&fresh("POSTGRES")), sql::sqlx().await, sql::tokio_postgres().await];
             compare("PostgreSQL", &sides, [500, 6_400]).await;
         }
         "sqlite" => {
@@ -39,7 +49,10 @@ async fn run(section: String) {
             let url = format!("sqlite://{}/idem.db", dir.path().display());
             compare("SQLite", &[idem_on(&url), sql::rusqlite(dir.path())], [1_000, 6_400]).await;
         }
-        "http" => compare("HTTP", &[http::idem(), http::idempotent(), http::bare()], [12_800, 12_800]).await,
+        "http" => {
+            compare("HTTP", &[http::idem(), http::idempotent(), http::bare()], [12_800, 12_800])
+                .await
+        }
         "growth" => growth::report().await,
         "width" => width::report().await,
         other => growth::footprint(other).await,

@@ -27,19 +27,28 @@ where
 }
 
 pub fn idem_memory() -> Side {
-    let call = |idem: Arc<Idem>, key| async move { charge(&idem, customer(key), key, REASON).await.unwrap() };
+    let call = |idem: Arc<Idem>, key| async move {
+        charge(&idem, customer(key), key, REASON).await.unwrap()
+    };
     in_memory("idem", || Idem::open("memory:").unwrap(), call)
 }
 
 pub async fn with_kit(store: &impl kit::IdempotencyStore, amount: u64) -> Receipt {
     let request = serde_json::to_vec(&(customer(amount), amount, REASON)).unwrap();
     let key = kit::IdempotencyKey::derive("charge", &request).unwrap();
-    let body = async || Ok::<_, Infallible>(serde_json::to_vec(&receipt(customer(amount), amount)).unwrap());
-    serde_json::from_slice(&kit::IdempotencyExecutor::execute(store, &key, DAY, body).await.unwrap()).unwrap()
+    let body = async || {
+        Ok::<_, Infallible>(serde_json::to_vec(&receipt(customer(amount), amount)).unwrap())
+    };
+    serde_json::from_slice(
+        &kit::IdempotencyExecutor::execute(store, &key, DAY, body).await.unwrap(),
+    )
+    .unwrap()
 }
 
 pub fn kit_memory() -> Side {
-    in_memory("idempotency-kit", kit::MemoryStore::new, |store, key| async move { with_kit(&*store, key).await })
+    in_memory("idempotency-kit", kit::MemoryStore::new, |store, key| async move {
+        with_kit(&*store, key).await
+    })
 }
 
 pub async fn kit_redis() -> Side {
@@ -65,7 +74,8 @@ pub fn idempotent_memory() -> Side {
 }
 
 pub async fn idempotent_redis() -> Side {
-    let store = leak(idempotent::valkey::ValkeyStore::with_url(server("REDIS")).try_build().await.unwrap());
+    let store =
+        leak(idempotent::valkey::ValkeyStore::with_url(server("REDIS")).try_build().await.unwrap());
     Side::new("idempotent", move || move |key| with_idempotent(store, key))
 }
 

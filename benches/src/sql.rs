@@ -29,7 +29,8 @@ pub async fn sqlx() -> Side {
     let call = move |amount| async move {
         let key = key(amount);
         if sqlx::query(INSERT).bind(&key).execute(pool).await.unwrap().rows_affected() == 0 {
-            let bytes: Vec<u8> = sqlx::query_scalar(SELECT).bind(&key).fetch_one(pool).await.unwrap();
+            let bytes: Vec<u8> =
+                sqlx::query_scalar(SELECT).bind(&key).fetch_one(pool).await.unwrap();
             return serde_json::from_slice(&bytes).unwrap();
         }
         let (receipt, bytes) = run(amount);
@@ -43,9 +44,14 @@ pub async fn sqlx() -> Side {
 pub async fn tokio_postgres() -> Side {
     let mut clients = Vec::new();
     for _ in 0..64 {
-        let (client, connection) = tokio_postgres::connect(&server("POSTGRES"), tokio_postgres::NoTls).await.unwrap();
+        let (client, connection) =
+            tokio_postgres::connect(&server("POSTGRES"), tokio_postgres::NoTls).await.unwrap();
         tokio::spawn(connection);
-        let statements = tokio::try_join!(client.prepare(INSERT), client.prepare(UPDATE), client.prepare(SELECT));
+        let statements = tokio::try_join!(
+            client.prepare(INSERT),
+            client.prepare(UPDATE),
+            client.prepare(SELECT)
+        );
         clients.push((client, statements.unwrap()));
     }
     // The most recently used is taken first, as in a pool, so a lone caller keeps one connection.
@@ -68,12 +74,15 @@ pub async fn tokio_postgres() -> Side {
 
 pub fn rusqlite(dir: &Path) -> Side {
     let connection = rusqlite::Connection::open(dir.join("by_hand.db")).unwrap();
-    connection.execute_batch(&format!("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; {CREATE}")).unwrap();
+    connection
+        .execute_batch(&format!("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; {CREATE}"))
+        .unwrap();
     let connection = leak(Mutex::new(connection));
     let call = move |amount| async move {
         let (key, lock) = (key(amount), || connection.lock().unwrap());
         if lock().prepare_cached(INSERT).unwrap().execute([&key]).unwrap() == 0 {
-            let bytes: Vec<u8> = lock().prepare_cached(SELECT).unwrap().query_row([&key], |row| row.get(0)).unwrap();
+            let bytes: Vec<u8> =
+                lock().prepare_cached(SELECT).unwrap().query_row([&key], |row| row.get(0)).unwrap();
             return serde_json::from_slice(&bytes).unwrap();
         }
         let (receipt, bytes) = run(amount);

@@ -16,13 +16,23 @@ fn sync(idem: &Idem, customer: &str, amount: u64, reason: &str) -> Result<Receip
 }
 
 #[idempotent(key = fields(customer, amount, reason), store = idem, detach)]
-async fn detached(idem: &'static Idem, customer: &'static str, amount: u64, reason: &'static str) -> Result<Receipt, Error> {
+async fn detached(
+    idem: &'static Idem,
+    customer: &'static str,
+    amount: u64,
+    reason: &'static str,
+) -> Result<Receipt, Error> {
     Ok(receipt(customer, amount))
 }
 
 async fn closure(idem: &Idem, amount: u64) -> Result<Receipt, Error> {
-    let key = Key::builder("closure").field("customer", customer(amount)).field("amount", &amount).field("reason", REASON);
-    let outcome = Effect::new(key.build()?).store(idem).run_async(async |_| Ok::<_, Error>(receipt(customer(amount), amount)));
+    let key = Key::builder("closure")
+        .field("customer", customer(amount))
+        .field("amount", &amount)
+        .field("reason", REASON);
+    let outcome = Effect::new(key.build()?)
+        .store(idem)
+        .run_async(async |_| Ok::<_, Error>(receipt(customer(amount), amount)));
     Ok(outcome.await?.value)
 }
 
@@ -32,7 +42,11 @@ async fn sized(idem: &Idem, id: u64, size: usize) -> Result<String, Error> {
 }
 
 #[idempotent(key = fields(id), store = idem)]
-async fn structured(idem: &Idem, id: u64, count: u64) -> Result<Vec<(Option<u64>, Receipt)>, Error> {
+async fn structured(
+    idem: &Idem,
+    id: u64,
+    count: u64,
+) -> Result<Vec<(Option<u64>, Receipt)>, Error> {
     Ok((0..count).map(|amount| (None, receipt(customer(amount), amount))).collect())
 }
 
@@ -52,7 +66,11 @@ async fn in_postgres(idem: &Idem, tx: &mut PgConnection, amount: u64) -> Result<
 }
 
 /// The time of a first call and of a replay.
-async fn time<T: Send, F>(callers: u64, calls: u64, call: impl Fn(u64) -> F + Copy + Send + Sync + 'static) -> String
+async fn time<T: Send, F>(
+    callers: u64,
+    calls: u64,
+    call: impl Fn(u64) -> F + Copy + Send + Sync + 'static,
+) -> String
 where
     F: Future<Output = Result<T, Error>> + Send,
 {
@@ -64,7 +82,8 @@ where
 async fn wake_up(idem: &'static Idem) -> String {
     let mut times = Vec::new();
     for id in new_keys(25) {
-        let effect = || Effect::new(Key::builder("wake").field("id", &id).build().unwrap()).store(idem);
+        let effect =
+            || Effect::new(Key::builder("wake").field("id", &id).build().unwrap()).store(idem);
         let (mut duplicate, mut ended) = (None, Instant::now());
         let body = async |_| {
             duplicate = Some(tokio::spawn(effect().run_async(async |_| Ok::<_, Error>(()))));
@@ -83,21 +102,41 @@ async fn column(idem: &'static Idem, calls: u64) -> Vec<(String, String)> {
     let plain = move |key| charge(idem, customer(key), key, REASON);
     let mut cells = vec![
         ("async".into(), time(1, calls, plain).await),
-        ("sync".into(), time(1, calls, move |key| async move { sync(idem, customer(key), key, REASON) }).await),
+        (
+            "sync".into(),
+            time(1, calls, move |key| async move { sync(idem, customer(key), key, REASON) }).await,
+        ),
         ("closure".into(), time(1, calls, move |key| closure(idem, key)).await),
-        ("`detach`".into(), time(1, calls, move |key| detached(idem, customer(key), key, REASON)).await),
+        (
+            "`detach`".into(),
+            time(1, calls, move |key| detached(idem, customer(key), key, REASON)).await,
+        ),
         ("a duplicate's wake-up".into(), wake_up(idem).await),
     ];
-    for (name, size, calls) in [("10 B", 10, calls), ("10 kB", 10_000, 200), ("1 MB", 1_000_000, 10)] {
-        cells.push((format!("result of {name}"), time(1, calls, move |key| sized(idem, key, size)).await));
+    for (name, size, calls) in
+        [("10 B", 10, calls), ("10 kB", 10_000, 200), ("1 MB", 1_000_000, 10)]
+    {
+        cells.push((
+            format!("result of {name}"),
+            time(1, calls, move |key| sized(idem, key, size)).await,
+        ));
     }
-    cells.push(("result of 5,000 structs".into(), time(1, 10, move |key| structured(idem, key, 5_000)).await));
+    cells.push((
+        "result of 5,000 structs".into(),
+        time(1, 10, move |key| structured(idem, key, 5_000)).await,
+    ));
     for count in [1, 30, 1_000] {
         let entries = leak((0..count).map(|index| (format!("entry-{index}"), index)).collect());
-        cells.push((format!("key with a map of {count}"), time(1, 200, move |key| wide(idem, key, entries)).await));
+        cells.push((
+            format!("key with a map of {count}"),
+            time(1, 200, move |key| wide(idem, key, entries)).await,
+        ));
     }
     for callers in [8, 1_024] {
-        cells.push((format!("{callers} callers"), time(callers, (callers * 10).max(1_000), plain).await));
+        cells.push((
+            format!("{callers} callers"),
+            time(callers, (callers * 10).max(1_000), plain).await,
+        ));
     }
     cells
 }
@@ -105,7 +144,12 @@ async fn column(idem: &'static Idem, calls: u64) -> Vec<(String, String)> {
 pub async fn report() {
     let dir = tempfile::tempdir().unwrap();
     let file = dir.path().join("idem.db");
-    let urls = ["memory:".into(), format!("sqlite://{}", file.display()), fresh("POSTGRES"), fresh("REDIS")];
+    let urls = [
+        "memory:".into(),
+        format!("sqlite://{}", file.display()),
+        fresh("POSTGRES"),
+        fresh("REDIS"),
+    ];
     let stores = urls.map(|url| leak(Idem::open(url).unwrap()));
     let mut columns = Vec::new();
     for (idem, calls) in stores.into_iter().zip([5_000, 200, 200, 200]) {
@@ -113,7 +157,10 @@ pub async fn report() {
     }
     println!("\n| First / replay | memory | SQLite | PostgreSQL | Redis |\n|---|---|---|---|---|");
     for (row, (name, _)) in columns[0].iter().enumerate() {
-        println!("| {name} | {} |", columns.iter().map(|column| &*column[row].1).collect::<Vec<_>>().join(" | "));
+        println!(
+            "| {name} | {} |",
+            columns.iter().map(|column| &*column[row].1).collect::<Vec<_>>().join(" | ")
+        );
     }
 
     let sqlite = leak(Mutex::new(rusqlite::Connection::open(file).unwrap()));
@@ -122,7 +169,8 @@ pub async fn report() {
         let tx = connection.transaction().unwrap();
         in_sqlite(stores[1], &tx, key).inspect(|_| tx.execute_batch("COMMIT").unwrap())
     });
-    let postgres = leak(tokio::sync::Mutex::new(PgConnection::connect(&server("POSTGRES")).await.unwrap()));
+    let postgres =
+        leak(tokio::sync::Mutex::new(PgConnection::connect(&server("POSTGRES")).await.unwrap()));
     let postgres = time(1, 200, move |key| async move {
         let mut connection = postgres.lock().await;
         let mut tx = connection.begin().await.unwrap();

@@ -38,7 +38,12 @@ pub fn receipt(customer: &str, amount: u64) -> Receipt {
 }
 
 #[idempotent(key = fields(customer, amount, reason), store = idem)]
-pub async fn charge(idem: &Idem, customer: &str, amount: u64, reason: &str) -> Result<Receipt, Error> {
+pub async fn charge(
+    idem: &Idem,
+    customer: &str,
+    amount: u64,
+    reason: &str,
+) -> Result<Receipt, Error> {
     Ok(receipt(customer, amount))
 }
 
@@ -49,7 +54,9 @@ pub fn leak<T>(value: T) -> &'static T {
 
 pub fn idem_on(url: &str) -> Side {
     let idem = leak(Idem::open(url).unwrap());
-    Side::new("idem", move || move |key| async move { charge(idem, customer(key), key, REASON).await.unwrap() })
+    Side::new("idem", move || {
+        move |key| async move { charge(idem, customer(key), key, REASON).await.unwrap() }
+    })
 }
 
 /// No side uses TLS.

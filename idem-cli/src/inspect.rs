@@ -31,22 +31,32 @@ pub(crate) fn list(idem: &Idem, list: List, out: &mut Output) -> Result<(), Fail
     let mut records = idem.list(list.since.into_iter().fold(filter, Filter::since));
     let progress = progress("found");
     let mut widths = [12, 8, 5, 0, 0];
-    let mut rows = vec![["KEY", "STATE", "AGE", "EFFECT", "FIELDS"].map(String::from)];
+    let header = ["KEY", "STATE", "AGE", "EFFECT", "FIELDS"].map(String::from);
+    let mut rows = if out.json { Vec::new() } else { vec![header] };
     // One unreadable record must not hide the rest.
     let mut fault = None;
     loop {
         let page =
             records.by_ref().filter_map(|record| record.map_err(|error| fault = Some(error)).ok());
-        let page: Vec<_> = page.take(PAGE).inspect(|_| progress.inc(1)).collect();
-        progress.suspend(|| {
+        // Each record is dropped as soon as it is a line, for its value may be large.
+        let (mut lines, mut count) = (Vec::new(), 0);
+        for record in page.take(PAGE) {
             if out.json {
-                page.iter().try_for_each(|record| out.json_line(&Summary::of(record)))?;
-                return out.flush();
+                lines.push(
+                    serde_json::to_string(&Summary::of(&record))
+                        .expect("it has only text and numbers"),
+                );
+            } else {
+                rows.push(row(&record));
             }
-            rows.extend(page.iter().map(row));
+            count += 1;
+            progress.inc(1);
+        }
+        progress.suspend(|| {
+            lines.iter().try_for_each(|line| out.line(line))?;
             out.table(&mut widths, &std::mem::take(&mut rows))
         })?;
-        if page.len() < PAGE {
+        if count < PAGE {
             return fault.map_or(Ok(()), |error| Err(error.into()));
         }
     }

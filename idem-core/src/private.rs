@@ -10,7 +10,7 @@ pub use std::time::Duration;
 pub use crate::compare::origin::Origin;
 pub use crate::compare::probe::{Comparable, Probe};
 pub use crate::engine::plan::Plan;
-pub use crate::engine::run::Run;
+pub use crate::engine::run::{Run, carry};
 pub use crate::engine::types::{FromIdem, Keep, Storable, types};
 pub use crate::sync::block_on;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
@@ -38,15 +38,15 @@ macro_rules! needs {
         #[doc(hidden)]
         #[macro_export]
         macro_rules! $name {
-                                                    ($d on:tt $d off:tt) => { $d on };
-                                                }
+                                                            ($d on:tt $d off:tt) => { $d on };
+                                                        }
 
         #[cfg(not(feature = $feature))]
         #[doc(hidden)]
         #[macro_export]
         macro_rules! $name {
-                                                    ($d on:tt $d off:tt) => { $d off };
-                                                }
+                                                            ($d on:tt $d off:tt) => { $d off };
+                                                        }
 
         pub use $name;
     };

@@ -14,11 +14,10 @@ pub(crate) fn span(key: &Key) -> Span {
 
 /// Every call that has a key and a store ends in one of these.
 pub(crate) fn outcome(span: &Span, key: &Key, outcome: &'static str, attempt: u32) {
-    let effect = key.effect();
     span.record("outcome", outcome).record("attempt", attempt);
-    tracing::debug!(target: "idem", parent: span, effect, %key, outcome, attempt, "call ended");
+    tracing::debug!(target: "idem", parent: span, effect = key.effect(), %key, outcome, attempt, "call ended");
     #[cfg(feature = "metrics")]
-    metrics::counter!("idem_calls_total", "effect" => effect.to_owned(), "outcome" => outcome)
+    metrics::counter!("idem_calls_total", "effect" => key.effect().to_owned(), "outcome" => outcome)
         .increment(1);
 }
 
@@ -44,10 +43,10 @@ pub(crate) fn doubt(span: &Span, key: &Key, attempt: u32, cause: &dyn std::fmt::
     tracing::warn!(target: "idem", parent: span, effect, %key, attempt, %cause, "effect in doubt");
 }
 
-pub(crate) fn unstorable(span: &Span, key: &Key, cause: &str) {
+pub(crate) fn unstored(span: &Span, key: &Key, cause: &str) {
     tracing::error!(
         target: "idem", parent: span, effect = key.effect(), %key, cause,
-        "result not stored: the effect is done, and retries get Unreadable"
+        "result not stored"
     );
 }
 
@@ -55,13 +54,6 @@ pub(crate) fn deferred(span: &Span, key: &Key, cause: &Error) {
     tracing::warn!(
         target: "idem", parent: span, effect = key.effect(), %key, %cause,
         "outcome not stored yet: retrying in the background"
-    );
-}
-
-pub(crate) fn superseded(key: &Key) {
-    tracing::error!(
-        target: "idem", effect = key.effect(), %key,
-        "result not stored: the body succeeded after another attempt or an operator took its key"
     );
 }
 

@@ -47,6 +47,10 @@ pub(crate) enum Borrow {
 }
 
 impl Argument {
+    pub(crate) fn is_unused(&self) -> bool {
+        self.name().starts_with('_')
+    }
+
     pub(crate) fn name(&self) -> String {
         self.ident.unraw().to_string()
     }
@@ -121,12 +125,12 @@ impl Function {
         }
     }
 
-    /// Takes `mut` off the parameters that the expansion binds again.
-    pub(crate) fn strip_mut(&mut self, is_rebound: impl Fn(&Ident) -> bool) {
+    /// Takes `mut` off the parameters, for the expansion binds them again.
+    pub(crate) fn strip_mut(&mut self) {
         for input in &mut self.item.sig.inputs {
             if let FnArg::Typed(typed) = input {
                 each_binding(&mut typed.pat, &mut |binding| {
-                    if binding.by_ref.is_none() && is_rebound(&binding.ident) {
+                    if binding.by_ref.is_none() && !binding.ident.to_string().starts_with('_') {
                         binding.mutability = None;
                     }
                 });

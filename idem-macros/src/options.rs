@@ -65,8 +65,14 @@ pub(crate) struct Field {
     pub(crate) name: String,
     pub(crate) span: Span,
     pub(crate) value: Expr,
-    /// The argument that a path starts from. A computed field has none.
-    pub(crate) root: Option<Ident>,
+    pub(crate) is_renamed: bool,
+}
+
+impl Field {
+    /// What a path starts from. A computed field has nothing.
+    pub(crate) fn root(&self) -> Option<&Ident> {
+        root(&self.value)
+    }
 }
 
 impl Options {
@@ -162,7 +168,7 @@ impl Parse for Field {
             let name = Ident::parse_any(input)?;
             input.parse::<Token![=]>()?;
             let (span, value) = (name.span(), input.parse()?);
-            return Ok(Self { name: name.unraw().to_string(), span, value, root: None });
+            return Ok(Self { name: name.unraw().to_string(), span, value, is_renamed: true });
         }
 
         let value = input.parse()?;
@@ -177,7 +183,7 @@ impl Parse for Field {
             },
             _ => (root.unraw().to_string(), root.span()),
         };
-        Ok(Self { name, span, root: Some(root.clone()), value })
+        Ok(Self { name, span, value, is_renamed: false })
     }
 }
 

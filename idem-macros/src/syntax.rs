@@ -1,6 +1,6 @@
 //! Small questions about tokens.
 
-use proc_macro2::{Group, Ident, Spacing, TokenStream, TokenTree};
+use proc_macro2::{Delimiter, Group, Ident, TokenStream, TokenTree};
 use quote::ToTokens;
 use syn::{Expr, Type};
 
@@ -18,22 +18,23 @@ pub(crate) fn bare(ty: &Type) -> &Type {
     }
 }
 
-/// Whether `name` stands by itself in `tokens`, and not as a member, as in `other.name`.
+/// Whether `name` stands by itself in `tokens`: not as in `other.name`, `path::name`, `name::path`,
+/// `name(..)` or `Struct { name: .. }`.
 pub(crate) fn mentions(tokens: &impl ToTokens, name: &Ident) -> bool {
-    let mut dots = 0;
-    tokens.to_token_stream().into_iter().any(|token| {
-        let is_member = dots == 1;
-        dots = match &token {
-            TokenTree::Punct(punct) if punct.as_char() == '.' => {
-                dots + 1 + u8::from(punct.spacing() == Spacing::Joint)
-            }
-            _ => 0,
-        };
-        match token {
-            TokenTree::Ident(ident) => ident == *name && !is_member,
-            TokenTree::Group(group) => mentions(&group.stream(), name),
-            _ => false,
+    let tokens: Vec<_> = tokens.to_token_stream().into_iter().collect();
+    let punct = |at: usize| match tokens.get(at) {
+        Some(TokenTree::Punct(punct)) => punct.as_char(),
+        _ => ' ',
+    };
+    tokens.iter().enumerate().any(|(at, token)| match token {
+        TokenTree::Ident(ident) if ident == name => {
+            let before = [2, 1].map(|back| punct(at.wrapping_sub(back)));
+            let is_member = before[1] == '.' && before[0] != '.';
+            let is_called = matches!(tokens.get(at + 1), Some(TokenTree::Group(next)) if next.delimiter() == Delimiter::Parenthesis);
+            !is_member && !is_called && before != [':', ':'] && punct(at + 1) != ':'
         }
+        TokenTree::Group(group) => mentions(&group.stream(), name),
+        _ => false,
     })
 }
 

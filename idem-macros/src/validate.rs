@@ -110,7 +110,8 @@ fn key(options: &Options, function: &Function) -> Result<()> {
 
 fn fields(fields: &[Field], function: &Function) -> Result<()> {
     for (index, field) in fields.iter().enumerate() {
-        if let Some(root) = &field.root {
+        // A renamed path may start from a constant.
+        if let Some(root) = field.root().filter(|_| !field.is_renamed) {
             argument(root, function)?;
         }
         if fields[..index].iter().any(|earlier| earlier.name == field.name) {

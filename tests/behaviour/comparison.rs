@@ -117,15 +117,16 @@ fn skip_check_and_computed_fields_choose_what_is_compared() {
 }
 
 #[test]
-fn a_member_that_shares_an_arguments_name_does_not_exempt_it() {
-    #[idempotent(key = fields(order = payment.id + payment.cents))]
-    fn pay(payment: &Payment, cents: u32) -> Result<u32, Fail> {
+fn neither_a_shared_name_nor_a_renamed_field_exempts_an_argument() {
+    #[idempotent(key = fields(order = std::cmp::max(payment.id, payment.cents), renamed = other.id))]
+    fn pay(payment: &Payment, other: &Payment, cents: u32, max: u32) -> Result<u32, Fail> {
         Ok(cents)
     }
     let _default = memory().set_default();
     let payment = Payment { id: 1, cents: 40 };
-    pay(&payment, 1).unwrap();
-    assert_eq!(kind(pay(&payment, 2)), ErrorKind::Mismatch);
+    pay(&payment, &payment, 1, 1).unwrap();
+    let error = refusal(pay(&payment, &Payment { id: 1, cents: 12 }, 2, 2));
+    assert_says(&error, "differs in `other`, `cents`, `max`.");
 }
 
 #[test]

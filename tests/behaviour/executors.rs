@@ -7,7 +7,7 @@ use futures_lite::future::{block_on, poll_once, yield_now, zip};
 use idem_core::{ErrorKind, Idem, idempotent};
 use support::{Fail, File, Ledger, assert_says, kind, memory, refusal};
 use tokio::runtime::Builder;
-use tokio::sync::Notify;
+use tokio::sync::{Mutex, Notify, OwnedMutexGuard};
 use tokio::task::JoinSet;
 
 #[idempotent(key = fields(id), name = "charge", store = idem)]
@@ -103,4 +103,28 @@ fn a_detached_call_outside_tokio_is_refused_before_its_body() {
     let ledger = Arc::<Ledger>::default();
     let result = block_on(detached(memory(), ledger.clone(), Arc::default(), 1));
     assert_eq!((kind(result), ledger.count()), (ErrorKind::Store, 0));
+}
+
+#[tokio::test]
+async fn a_detached_call_keeps_its_guards_until_it_ends() {
+    #[idempotent(key = fields(id), store = idem, detach)]
+    async fn guarded(
+        idem: Idem,
+        _guard: OwnedMutexGuard<()>,
+        go: Arc<Notify>,
+        id: u32,
+    ) -> Result<(), Fail> {
+        go.notified().await;
+        Ok(())
+    }
+    let (idem, lock, go) = (memory(), Arc::new(Mutex::new(())), Arc::<Notify>::default());
+    assert!(
+        poll_once(guarded(idem.clone(), lock.clone().lock_owned().await, go.clone(), 1))
+            .await
+            .is_none()
+    );
+    assert!(lock.try_lock().is_err());
+    go.notify_one();
+    idem.flush_async().await.unwrap();
+    assert!(lock.try_lock().is_ok());
 }

@@ -246,3 +246,35 @@ fn a_record_keeps_short_fields_whole_cuts_long_ones_and_hides_redacted_ones() {
     }
     assert_eq!(records.iter().map(|record| record.fields().len()).max(), Some(1024));
 }
+
+#[test]
+fn a_decimal_or_a_set_that_serde_hides_is_refused_instead_of_getting_two_keys() {
+    #[derive(Serialize)]
+    #[serde(transparent)]
+    struct Wrapped<T>(T);
+    #[derive(Serialize)]
+    enum Action {
+        Notify { to: HashSet<u8>, fee: Decimal },
+    }
+    #[derive(Serialize)]
+    struct Request {
+        #[serde(flatten)]
+        action: Action,
+    }
+    let request = |to: &[u8], cents| Request {
+        action: Action::Notify { to: to.iter().copied().collect(), fee: Decimal::new(cents, 2) },
+    };
+    assert_says(&fault(&Wrapped(Decimal::new(4000, 2))), "40.00 and 40.0 would be two keys");
+    assert_says(&fault(&request(&[1], 4000)), "40.00 and 40.0 would be two keys");
+    assert_says(&fault(&request(&[1, 2], 4001)), "flattened enum");
+    assert_eq!(text(&request(&[1], 4001)), r#"{"Notify":{"fee":"40.01","to":[1]}}"#);
+
+    let texts = (
+        Wrapped("1.10".to_owned()),
+        &&"1.10".to_owned(),
+        &json!("1.10"),
+        Wrapped("10.0.0.10"),
+        Wrapped("10"),
+    );
+    assert_eq!(text(&texts), r#"["1.10","1.10","1.10","10.0.0.10","10"]"#);
+}

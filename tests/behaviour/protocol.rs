@@ -345,3 +345,58 @@ fn a_store_that_hangs_fails_the_call_in_time_and_leaves_no_doubt() {
     gate.open();
     assert_eq!(act(effect(&idem), &ledger).unwrap(), 1);
 }
+
+#[test]
+fn a_value_that_the_store_never_takes_leaves_the_key_done() {
+    let idem = Idem::new(Shared::memory().tapped(|op, store| match &op.write {
+        Some(write) if write.data.len() > 1000 => Err(StoreError::unknown("too slow")),
+        _ => store.apply(op),
+    }));
+    let large = "x".repeat(64 << 10);
+    assert_eq!(effect(&idem).run(|_| Ok::<_, Fail>(large.clone())).unwrap().value, large);
+    idem.flush().unwrap();
+    assert_eq!(kind(effect(&idem).run::<String, _>(|_| unreachable!())), ErrorKind::Unreadable);
+}
+
+#[test]
+fn a_large_value_outlasts_an_outage_a_lock_and_a_lost_reply() {
+    let faults = [
+        (StoreError::unknown("down"), false),
+        (StoreError::busy("locked"), false),
+        (StoreError::unknown("lost"), true),
+    ];
+    for (fault, is_applied) in faults {
+        let mut sent = 0;
+        let idem = Idem::new(Shared::memory().tapped(move |op, store| {
+            sent += 1;
+            if !(2..=8).contains(&sent) {
+                return store.apply(op);
+            }
+            if is_applied {
+                store.apply(op)?;
+            }
+            Err(fault.clone())
+        }));
+        let call = || effect(&idem).run(|_| Ok::<_, Fail>("x".repeat(64 << 10))).unwrap();
+        let first = call();
+        idem.flush().unwrap();
+        let second = call();
+        assert!(second.replayed() && second.value == first.value);
+    }
+}
+
+#[test]
+fn a_retry_does_not_overtake_a_result_that_is_waiting_to_be_stored() {
+    let (failures, ledger) = (Arc::new(AtomicU64::new(0)), Ledger::default());
+    let count = failures.clone();
+    let idem = Idem::new(Shared::memory().tapped(move |op, store| {
+        if op.write.as_ref().is_some_and(|write| !write.unsettled) && count.fetch_add(1, SeqCst) < 8
+        {
+            return Err(StoreError::refused("down"));
+        }
+        store.apply(op)
+    }));
+    act(effect(&idem), &ledger).unwrap();
+    eventually(|| failures.load(SeqCst) >= 8);
+    assert_eq!(act(effect(&idem), &ledger).unwrap(), 1);
+}

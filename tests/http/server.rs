@@ -163,8 +163,9 @@ impl Server {
             .build()
             .unwrap();
         let request = client.request(method.parse().unwrap(), url).body(body.to_owned());
-        let request =
-            headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+        let request = headers
+            .iter()
+            .fold(request, |request, (name, value)| request.header(*name, value.as_bytes()));
         let response =
             request.timeout(std::time::Duration::from_secs_f32(seconds)).send().await.ok()?;
         let (status, headers) = (response.status().as_u16(), response.headers().clone());

@@ -155,7 +155,7 @@ fn one_bad_request_in_a_batch_fails_alone() {
 }
 
 #[tokio::test]
-async fn an_insert_that_races_a_commit_is_sent_again() {
+async fn an_insert_that_races_a_commit_finds_the_winners_row() {
     let url = database();
     let mut store = store::open(&url).unwrap();
     let mut rival = PgConnection::connect(&url).await.unwrap();

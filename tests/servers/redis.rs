@@ -109,3 +109,15 @@ fn the_format_1_fixture_opens_and_replays_and_a_newer_format_is_refused() {
     set("idem:format", b"2");
     assert_says(&Idem::open(&url).unwrap_err(), "has format 2");
 }
+
+#[test]
+fn a_server_that_comes_back_empty_is_refused() {
+    let (server, ledger) = (Server::start("redis"), Ledger::default());
+    let idem = Idem::open(&server.url).unwrap();
+    pay(&idem, &ledger, 1).unwrap();
+    cmd("FLUSHALL").exec(&mut connect(&server.url)).unwrap();
+    server.kill();
+    server.restart();
+    assert_says(&refusal(pay(&idem, &ledger, 1)), "has lost it");
+    assert_eq!(ledger.count(), 1);
+}

@@ -195,3 +195,32 @@ fn a_process_that_is_killed_leaves_both_or_neither() {
         assert_orders(&url, expected);
     }
 }
+
+#[tokio::test]
+async fn a_call_that_is_dropped_at_any_await_touches_nothing_else() {
+    let (url, idem) = shop();
+    let (mut connection, mut kept) = (connect(&url).await, Vec::new());
+    let mut tx = connection.begin().await.unwrap();
+    // The caller's own rollback leaves a savepoint with the name that idem's will have.
+    tx.begin().await.unwrap().rollback().await.unwrap();
+    for polls in 1..20 {
+        order(&idem, &mut tx, 100 + polls, Then::Succeed).await.unwrap();
+        kept.push((100 + polls).to_string());
+        let mut call = Box::pin(order(&idem, &mut tx, 200 + polls, Then::Succeed));
+        for _ in 0..polls {
+            sleep(Duration::from_millis(5)).await;
+            if futures_lite::future::poll_once(&mut call).await.is_some() {
+                break;
+            }
+        }
+    }
+    tx.commit().await.unwrap();
+
+    let orders = execute(&url, "SELECT id::text FROM orders ORDER BY 1");
+    assert!(
+        orders.starts_with(&kept)
+            && orders.contains(&"219".into())
+            && !orders.contains(&"201".into())
+    );
+    assert_orders(&url, &orders.iter().map(String::as_str).collect::<Vec<_>>());
+}

@@ -33,7 +33,11 @@ impl Origin {
             KeyHash::of(&[text.as_bytes()]).tail()
         };
         match *self.first.get_or_init(|| (closure, compute())) {
-            (first, hash) if parameters.is_empty() && first == closure => hash,
+            (first, hash)
+                if parameters.is_empty() && (std::ptr::eq(first, closure) || first == closure) =>
+            {
+                hash
+            }
             _ => compute(),
         }
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use futures_channel::oneshot::Sender;
+use tracing::Span;
 
 use crate::error::Error;
 use crate::protocol::{Grant, Request};
@@ -21,7 +22,8 @@ pub(crate) enum Answer {
 pub(super) enum Delivery {
     Answer(Sender<Answer>, Answer),
     HangUp(Sender<Answer>),
-    Superseded(Arc<Request>),
+    /// A body succeeded, and its value was not stored, for this reason.
+    Unstored(Arc<Request>, &'static str),
 }
 
 impl Delivery {
@@ -30,7 +32,9 @@ impl Delivery {
             // A caller that has gone has told the queue so, or is about to.
             Self::Answer(reply, answer) => drop(reply.send(answer)),
             Self::HangUp(reply) => drop(reply),
-            Self::Superseded(request) => telemetry::superseded(&request.key),
+            Self::Unstored(request, cause) => {
+                telemetry::unstored(&Span::none(), &request.key, cause);
+            }
         }
     }
 }

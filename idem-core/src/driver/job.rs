@@ -16,9 +16,16 @@ pub(super) enum Place {
     Ready,
     /// In a batch that the store has not answered.
     Sent,
-    Asleep(Millis),
+    /// Until this time.
+    Asleep(Millis, Sleeper),
     /// Its body is running.
     Idle,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Sleeper {
+    Ending,
+    Other,
 }
 
 pub(super) struct Job {

@@ -5,11 +5,12 @@
 
 mod answer;
 mod job;
+mod linger;
 pub(crate) mod queue;
 mod threads;
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
@@ -47,6 +48,8 @@ struct Shared {
     /// Whether the queue has any job. It spares inline calls the lock.
     busy: AtomicBool,
     closing: AtomicBool,
+    /// Counts the times that a caller has brought the driver work.
+    arrivals: AtomicUsize,
     clock: Clock,
 }
 
@@ -92,6 +95,7 @@ impl Driver {
             tasks: Mutex::new(Some(VecDeque::new())),
             busy: AtomicBool::new(false),
             closing: AtomicBool::new(false),
+            arrivals: AtomicUsize::new(0),
             clock,
         };
         Self { shared: Arc::new(shared), threads: None }
@@ -104,6 +108,7 @@ impl Driver {
     }
 
     fn rouse(&self) {
+        self.shared.arrivals.fetch_add(1, Relaxed);
         if let Some(threads) = &self.threads {
             threads.rouse();
         }

@@ -9,7 +9,7 @@ use std::mem;
 use futures_channel::oneshot::Sender;
 
 use super::answer::{Answer, Delivery};
-use super::job::{Job, JobId, Place};
+use super::job::{Job, JobId, Place, Sleeper};
 use super::{FLUSH_TIMEOUT, TIMEOUT};
 use crate::hash::KeyHash;
 use crate::protocol::{Call, Ending, Refusal, Step};
@@ -47,7 +47,7 @@ pub(crate) struct Queue {
     ready: VecDeque<JobId>,
     /// The sleeping jobs, by when they wake and by their key.
     alarms: BTreeSet<(Millis, JobId)>,
-    sleepers: BTreeSet<(KeyHash, JobId)>,
+    sleepers: BTreeSet<(KeyHash, Sleeper, JobId)>,
     flushes: Vec<Flush>,
     /// Answers to send once the queue is unlocked.
     outbox: Vec<Delivery>,
@@ -75,6 +75,10 @@ impl Queue {
         self.jobs.is_empty()
     }
 
+    pub(super) fn answers_due(&self) -> usize {
+        self.outbox.len()
+    }
+
     pub(super) fn take_outbox(&mut self) -> Vec<Delivery> {
         mem::take(&mut self.outbox)
     }
@@ -95,6 +99,8 @@ impl Queue {
                 self.depth
             )));
         }
+        // A retry must not overtake the ending that it is about, and find a false doubt.
+        self.wake_up_to(call.request().key.hash(), Sleeper::Ending);
         self.next_id += 1;
         self.jobs.insert(self.next_id, Job::new(call, reply, now));
         self.ready.push_back(self.next_id);
@@ -122,7 +128,12 @@ impl Queue {
 
     /// Wakes the jobs that wait for `key`, so that they need not sit out their pause.
     pub(super) fn wake(&mut self, key: KeyHash) {
-        while let Some(&(_, id)) = self.sleepers.range((key, 0)..=(key, JobId::MAX)).next() {
+        self.wake_up_to(key, Sleeper::Other);
+    }
+
+    fn wake_up_to(&mut self, key: KeyHash, last: Sleeper) {
+        let range = (key, Sleeper::Ending, 0)..=(key, last, JobId::MAX);
+        while let Some(&(_, _, id)) = self.sleepers.range(range.clone()).next() {
             self.make_ready(id);
         }
     }
@@ -249,11 +260,17 @@ impl Queue {
             Ok(Step::Refused(error)) => self.remove(id, Answer::Refused(error)),
             Ok(Step::Ended) => {
                 let key = job.key();
+                if job.call.gave_up_its_value() {
+                    let cause =
+                        "the store kept failing on a value of its size, so retries get Unreadable";
+                    self.outbox.push(Delivery::Unstored(job.call.request().clone(), cause));
+                }
                 self.remove(id, Answer::Ended);
                 self.wake(key);
             }
             Ok(Step::Superseded) => {
-                self.outbox.push(Delivery::Superseded(job.call.request().clone()));
+                let cause = "another attempt or an operator took the key first";
+                self.outbox.push(Delivery::Unstored(job.call.request().clone(), cause));
                 self.remove(id, Answer::Ended);
             }
             Err(error) => {
@@ -318,9 +335,10 @@ impl Queue {
 
     fn sleep(&mut self, id: JobId, due: Millis) {
         let Some(job) = self.jobs.get_mut(&id) else { return };
-        job.place = Place::Asleep(due);
+        let sleeper = if job.is_ending() { Sleeper::Ending } else { Sleeper::Other };
+        job.place = Place::Asleep(due, sleeper);
         self.alarms.insert((due, id));
-        self.sleepers.insert((job.key(), id));
+        self.sleepers.insert((job.key(), sleeper, id));
     }
 
     fn make_ready(&mut self, id: JobId) {
@@ -333,9 +351,9 @@ impl Queue {
     fn relocate(&mut self, id: JobId, place: Place) -> Option<Place> {
         let job = self.jobs.get_mut(&id)?;
         let was = mem::replace(&mut job.place, place);
-        if let Place::Asleep(due) = was {
+        if let Place::Asleep(due, sleeper) = was {
             self.alarms.remove(&(due, id));
-            self.sleepers.remove(&(job.key(), id));
+            self.sleepers.remove(&(job.key(), sleeper, id));
         }
         Some(was)
     }

@@ -8,7 +8,8 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use super::Shared;
-use super::queue::Queue;
+use super::linger::Linger;
+use super::queue::{Batch, Queue};
 use crate::store::Store;
 use crate::sync::lock;
 use crate::telemetry;
@@ -72,17 +73,24 @@ struct Worker {
 impl Worker {
     fn run(mut self) {
         let (mut next_purge, mut pause) = (PURGE_PAUSE.0, PURGE_PAUSE.0);
+        let mut linger = Linger::default();
         loop {
             let (batch, due, now) =
                 self.shared.with_queue(|queue, now| (queue.take_batch(now), queue.next_due(), now));
             let task = lock(&self.shared.tasks).as_mut().and_then(VecDeque::pop_front);
-            let idle = batch.ops.is_empty() && task.is_none();
 
+            // A store may park this thread too, and use up a wake-up that was meant for the driver.
+            // So the driver sleeps only if it has not called the store since it last looked.
+            if batch.ops.is_empty() && task.is_none() && now < next_purge {
+                if self.shared.closing.load(Relaxed) && lock(&self.shared.queue).is_empty() {
+                    return;
+                }
+                let wake_at = due.map_or(next_purge, |due| due.min(next_purge));
+                thread::park_timeout(Duration::from_millis(wake_at.saturating_sub(now)));
+                continue;
+            }
             if !batch.ops.is_empty() {
-                let start = Instant::now();
-                let replies = self.store.apply_batch(&batch.ops);
-                telemetry::batch(batch.ops.len(), start);
-                self.shared.with_queue(|queue, now| queue.complete(batch, replies, now));
+                self.apply(batch, &mut linger);
             }
             if let Some(task) = task {
                 task(&mut self.store);
@@ -93,14 +101,19 @@ impl Worker {
                 pause = if removed == 0 { PURGE_PAUSE.1.min(2 * pause) } else { PURGE_PAUSE.0 };
                 next_purge = if removed < PURGE_BATCH { now + pause } else { now };
             }
-            if idle {
-                if self.shared.closing.load(Relaxed) && lock(&self.shared.queue).is_empty() {
-                    return;
-                }
-                let wake_at = due.map_or(next_purge, |due| due.min(next_purge));
-                thread::park_timeout(Duration::from_millis(wake_at.saturating_sub(now)));
-            }
         }
+    }
+
+    fn apply(&mut self, batch: Batch, linger: &mut Linger) {
+        let start = Instant::now();
+        let replies = self.store.apply_batch(&batch.ops);
+        telemetry::batch(batch.ops.len(), start);
+        let before = self.shared.arrivals.load(Relaxed);
+        let answered = self.shared.with_queue(|queue, now| {
+            queue.complete(batch, replies, now);
+            queue.answers_due()
+        });
+        linger.linger(&self.shared.arrivals, before, answered);
     }
 }
 

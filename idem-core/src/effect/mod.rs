@@ -223,12 +223,12 @@ impl Effect {
         E: From<Error>,
     {
         let mut call = crate::tx::Enlisted::new(self.plan, Codec::new(), E::from)?;
-        let mut savepoint = match call.begin_postgres(transaction).await {
+        let savepoint = match call.begin_postgres(transaction).await {
             std::ops::ControlFlow::Continue(savepoint) => savepoint,
             Break(result) => return result.map(|value| Outcome { value, replay: call.replayed }),
         };
-        let value = call.body(pin!(body(&mut savepoint))).await?;
-        Ok(Outcome { value: call.commit_postgres(savepoint, value).await?, replay: None })
+        let result = call.body(pin!(body(savepoint.transaction))).await;
+        Ok(Outcome { value: call.end_postgres(Keep, savepoint, result).await?, replay: None })
     }
 }
 

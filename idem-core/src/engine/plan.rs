@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt::{self, Display};
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -18,7 +19,8 @@ use crate::time::millis;
 /// A call's options. The first fault is kept until the call starts.
 #[must_use]
 pub struct Plan {
-    request: Result<Request, Error>,
+    /// Boxed from the start, so that it is never copied.
+    request: Result<Arc<Request>, Error>,
     store: Option<Idem>,
 }
 
@@ -26,14 +28,17 @@ impl Plan {
     /// A call with the default options.
     #[inline]
     pub fn new(key: Result<Key, Error>) -> Self {
-        Self { request: key.map(Request::new), store: None }
+        Self { request: key.map(|key| Arc::new(Request::new(key))), store: None }
     }
 
     #[inline]
-    pub(crate) fn edit(&mut self, edit: impl FnOnce(&mut Request)) {
-        if let Ok(request) = &mut self.request {
-            edit(request);
-        }
+    fn request(&mut self) -> Option<&mut Request> {
+        self.request.as_mut().ok().and_then(Arc::get_mut)
+    }
+
+    #[inline]
+    fn edit(&mut self, edit: impl FnOnce(&mut Request)) {
+        self.request().map(edit);
     }
 
     /// The `store` option.
@@ -71,8 +76,9 @@ impl Plan {
     /// Compares a value, unless it is a handle and so `None`.
     #[inline]
     pub fn check<T: Serialize + ?Sized>(&mut self, name: &str, value: Option<&T>) {
-        if let (Ok(request), Some(value)) = (&mut self.request, value)
-            && let Err(cause) = request.checks.add(name, value)
+        if let Some(value) = value
+            && let Some(request) = self.request()
+            && let Err(cause) = request.checks.add(request.key.hash(), name, value)
         {
             let name = name.escape_debug();
             let fault = format!("cannot compare `{name}`, which {cause}. Put it in `skip`");
@@ -82,6 +88,7 @@ impl Plan {
     }
 
     /// Finds the store, on the caller's thread.
+    #[inline]
     pub(crate) fn start(self) -> Result<Scope, Error> {
         let request = self.request?;
         let Some(idem) = self.store.map(Cow::Owned).or_else(Idem::current) else {

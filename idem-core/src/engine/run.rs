@@ -58,11 +58,11 @@ impl<T, E> Run<T, E> {
     /// Polls `ask` if the key was in doubt, and acts on its answer.
     pub async fn recover<C: Carry<E>>(
         &mut self,
-        _: C,
+        carrier: C,
         ask: Pin<&mut impl Future<Output = Result<Option<T>, E>>>,
     ) -> Flow<T, E> {
         let Some(doubt) = self.hold.grant.doubt.take() else { return Continue(()) };
-        let (carried, pending) = {
+        let (kept, pending) = {
             let answer = self.hold.scope.enter(ask).await;
             let (result, pending) = match answer {
                 Ok(None) if doubt.may_run_unfound => return Continue(()),
@@ -73,33 +73,33 @@ impl<T, E> Run<T, E> {
                 Ok(Some(value)) => self.succeed(Stage::Recovered, value),
                 Err(error) => (Err(error), self.hold.conclude(Ending::Withdrawn)),
             };
-            match carry::<C, T, E>(result) {
-                Ok(carried) => (carried, pending),
+            match carry(carrier, result) {
+                Ok(kept) => (kept, pending),
                 Err(error) => return Break(Err(error)),
             }
         };
         self.hold.confirm(pending).await;
-        Break(carried.map_err(C::restore))
+        Break(kept.map_err(C::restore))
     }
 
     /// Runs the body, and stores how it ended.
     pub async fn body<C: Carry<E>>(
         &mut self,
-        _: C,
+        carrier: C,
         judge: Judge<E>,
         body: Pin<&mut impl Future<Output = Result<T, E>>>,
     ) -> Result<T, E> {
         self.hold.body_started = true;
-        let (carried, pending) = {
+        let (kept, pending) = {
             let result = self.hold.scope.enter(body).await;
             let (result, pending) = match result {
                 Ok(value) => self.succeed(Stage::Completed, value),
                 Err(error) => self.fail(judge, error),
             };
-            (carry::<C, T, E>(result)?, pending)
+            (carry(carrier, result)?, pending)
         };
         self.hold.confirm(pending).await;
-        carried.map_err(C::restore)
+        kept.map_err(C::restore)
     }
 
     fn succeed(&mut self, stage: Stage, value: T) -> (Result<T, E>, Option<Pending>) {
@@ -119,7 +119,8 @@ impl<T, E> Run<T, E> {
     }
 }
 
-pub(crate) fn carry<C: Carry<E>, T, E>(result: Result<T, E>) -> Result<Result<T, C::Carried>, E> {
+/// The result in a form that may be kept across an await, or the error if it may not.
+pub fn carry<C: Carry<E>, T, E>(_: C, result: Result<T, E>) -> Result<Result<T, C::Carried>, E> {
     match result {
         Ok(value) => Ok(Ok(value)),
         Err(error) => C::carry(error).map(Err),

@@ -29,8 +29,8 @@ pub(crate) struct Scope {
 
 impl Scope {
     /// Fails if the effect is calling itself.
-    pub(crate) fn new(idem: Cow<'static, Idem>, request: Request) -> Result<Self, Error> {
-        let scope = Self { idem, span: telemetry::span(&request.key), request: Arc::new(request) };
+    pub(crate) fn new(idem: Cow<'static, Idem>, request: Arc<Request>) -> Result<Self, Error> {
+        let scope = Self { idem, span: telemetry::span(&request.key), request };
         if RUNNING.try_with(|running| running.borrow().contains(&scope.identity())) == Ok(true) {
             return Err(scope.refuse(Refusal::Reentered, None));
         }
@@ -85,7 +85,7 @@ impl Scope {
         let outcome = match ending {
             Ending::Done(stage, value) => {
                 if let Some(fault) = value.encoding.fault() {
-                    telemetry::unstorable(&self.span, &self.request.key, fault);
+                    telemetry::unstored(&self.span, &self.request.key, fault);
                 }
                 if *stage == Stage::Recovered { "recovered" } else { "ran" }
             }

@@ -118,13 +118,13 @@ impl IdempotencyLayer {
         };
         // A nested router sees `/a/pay` and `/b/pay` as the same `/pay`.
         let uri = head.extensions.get::<OriginalUri>().map_or(&head.uri, |original| &original.0);
-        let (method, query) = (head.method.as_str(), uri.query().unwrap_or_default());
-        request
-            .checks
-            .add_bytes("target", &[method, " ", uri.path(), "?", query].map(str::as_bytes));
-        request.checks.add_bytes("body", &[&body.read]);
+        let target =
+            [head.method.as_str(), " ", uri.path(), "?", uri.query().unwrap_or_default()].concat();
+        request.checks.add_bytes(request.key.hash(), "target", target.as_bytes());
+        request.checks.add_bytes(request.key.hash(), "body", &body.read);
 
-        let scope = Scope::new(Cow::Owned(self.idem.clone()), request).map_err(Problem::Refused)?;
+        let scope = Scope::new(Cow::Owned(self.idem.clone()), Arc::new(request))
+            .map_err(Problem::Refused)?;
         Ok((Hold::new(scope), Detacher::new(&self.idem).map_err(Problem::Refused)?))
     }
 

@@ -31,33 +31,34 @@ use crate::hash::KeyHash;
 pub struct Key {
     hash: KeyHash,
     /// The effect's name, the text, and the readable fields where they differ from the text's.
-    buffer: String,
+    buffer: Vec<u8>,
     text: Range<usize>,
     readable: Range<usize>,
 }
 
 impl Key {
     /// Starts a key for the effect called `effect`.
+    #[inline]
     pub fn builder(effect: &str) -> KeyBuilder {
         let mut encoder = Encoder::for_key();
         encoder.raw(effect);
         encoder.raw("[");
         encoder.string(effect);
         encoder.raw(",");
-        let fields = encoder.open(b'{');
+        let fields = encoder.open(b'{').start;
         KeyBuilder { encoder, effect: effect.len(), fields, redacted: Vec::new(), fault: None }
     }
 
     /// The effect's name.
     #[must_use]
     pub fn effect(&self) -> &str {
-        &self.buffer[..self.text.start]
+        utf8(self.effect_bytes())
     }
 
     /// The canonical JSON text that is hashed. It holds every field's value, redacted or not.
     #[must_use]
     pub fn text(&self) -> &str {
-        &self.buffer[self.text.clone()]
+        utf8(&self.buffer[self.text.clone()])
     }
 
     /// The SHA-256 of the text.
@@ -66,8 +67,12 @@ impl Key {
         self.hash
     }
 
+    pub(crate) fn effect_bytes(&self) -> &[u8] {
+        &self.buffer[..self.text.start]
+    }
+
     /// The fields as a record keeps them: a JSON object.
-    pub(crate) fn readable(&self) -> &str {
+    pub(crate) fn readable(&self) -> &[u8] {
         &self.buffer[self.readable.clone()]
     }
 }
@@ -97,18 +102,20 @@ impl fmt::Debug for Key {
 pub struct KeyBuilder {
     encoder: Encoder,
     effect: usize,
-    fields: Mark,
+    /// Where the fields start in the text.
+    fields: usize,
     redacted: Vec<String>,
-    fault: Option<String>,
+    fault: Option<Box<str>>,
 }
 
 impl KeyBuilder {
     /// Adds a field. One that is `None` is left out.
+    #[inline]
     pub fn field<T: Serialize + ?Sized>(mut self, name: &str, value: &T) -> Self {
         if self.fault.is_none()
             && let Err(cause) = self.encoder.field(name, value)
         {
-            self.fault = Some(format!("its field `{}` {cause}", name.escape_debug()));
+            self.fault = Some(format!("its field `{}` {cause}", name.escape_debug()).into());
         }
         self
     }
@@ -125,11 +132,12 @@ impl KeyBuilder {
     ///
     /// [`BadKey`](ErrorKind::BadKey), if a field cannot be encoded faithfully, two share a name,
     /// or all are `None` or empty.
+    #[inline]
     pub fn build(mut self) -> Result<Key, Error> {
-        let fault = self.fault.take().or_else(|| self.close().err());
+        let fault = self.fault.take().map(String::from).or_else(|| self.close().err());
         let mut buffer = self.encoder.finish();
         if let Some(fault) = fault {
-            let effect = buffer[..self.effect].escape_debug();
+            let effect = utf8(&buffer[..self.effect]).escape_debug();
             return Err(Error::new(
                 ErrorKind::BadKey,
                 format!("effect `{effect}` has no usable key: {fault}"),
@@ -137,11 +145,11 @@ impl KeyBuilder {
         }
 
         let text = self.effect..buffer.len();
-        let hash = KeyHash::of(&[buffer[text.clone()].as_bytes()]);
-        let mut readable = self.fields.start..text.end - 1;
+        let hash = KeyHash::of(&[&buffer[text.clone()]]);
+        let mut readable = self.fields..text.end - 1;
         if readable.len() > readable::LIMIT || !self.redacted.is_empty() {
-            let abridged = readable::abridge(&buffer[readable], &self.redacted, hash);
-            buffer.push_str(&abridged);
+            let abridged = readable::abridge(utf8(&buffer[readable]), &self.redacted, hash);
+            buffer.extend_from_slice(abridged.as_bytes());
             readable = text.end..buffer.len();
         }
         Ok(Key { hash, buffer, text, readable })
@@ -151,12 +159,13 @@ impl KeyBuilder {
         if self.effect == 0 {
             return Err("its name is empty".into());
         }
-        if self.encoder.all_empty(self.fields) {
+        let fields = Mark::outermost(self.fields);
+        if self.encoder.all_empty(fields) {
             return Err("every field is `None` or empty, so all such calls would be one effect. \
                         Add a field that identifies it"
                 .into());
         }
-        self.encoder.close_object(self.fields).map_err(|cause| format!("it {cause}"))?;
+        self.encoder.close_object(fields).map_err(|cause| format!("it {cause}"))?;
         self.encoder.raw("]");
         Ok(())
     }
@@ -166,4 +175,8 @@ impl fmt::Debug for KeyBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("KeyBuilder").finish_non_exhaustive()
     }
+}
+
+fn utf8(bytes: &[u8]) -> &str {
+    str::from_utf8(bytes).expect("only whole characters are written")
 }

@@ -51,6 +51,12 @@ pub(crate) fn plain(text: &str) -> Option<String> {
     })
 }
 
+/// Whether this is a number such as `40.00`, which has another spelling.
+#[inline]
+pub(super) fn has_trailing_zero(text: &str) -> bool {
+    text.ends_with('0') && text.contains('.') && plain(text).is_some()
+}
+
 /// Whether a decimal that arrived as a float can be trusted. Every 15-digit number has a float of
 /// its own; longer ones share.
 pub(super) fn survives_a_float(canonical: &str) -> bool {

@@ -10,6 +10,36 @@ use std::sync::LazyLock;
 pub(super) const JSON_NUMBER: &str = "$serde_json::private::Number";
 pub(super) const RAW_JSON: &str = "$serde_json::private::RawValue";
 
+/// The type whose `Serialize` is talking to the encoder.
+#[derive(Clone, Copy)]
+pub(super) struct Speaker {
+    pub(super) name: &'static str,
+    pub(super) is_decimal: bool,
+    needs_drop: bool,
+}
+
+impl Speaker {
+    #[inline]
+    pub(super) fn of<T: ?Sized>() -> Self {
+        let name = type_name::<T>();
+        Self { name, is_decimal: is_decimal(name), needs_drop: std::mem::needs_drop::<T>() }
+    }
+
+    /// Whether its text could be a decimal's, passed on by a wrapper that serde does not show. Such
+    /// a wrapper has nothing to drop, unlike one of a `String`.
+    pub(super) fn may_hide_a_decimal(self) -> bool {
+        let path = pointee(self.name).trim_end_matches('>');
+        let is_text =
+            ["str", type_name::<String>(), type_name::<serde_json::Value>()].contains(&path);
+        self.is_buffered() || !is_text && !self.needs_drop
+    }
+
+    /// Whether it is serde's copy of a flattened enum's fields, which has lost their types.
+    pub(super) fn is_buffered(self) -> bool {
+        self.name.ends_with("::Content") && pointee(self.name).starts_with("serde")
+    }
+}
+
 /// Whether a sequence of this type has no order of its own. `None` if names cannot tell: the
 /// compiler does not promise their spelling, so it is tested once per process.
 pub(super) fn is_set(name: &str) -> Option<bool> {
@@ -36,8 +66,10 @@ fn names_a_set(name: &str) -> bool {
 }
 
 #[inline]
-pub(super) fn is_decimal(name: &str) -> bool {
-    name.trim_end_matches('>').ends_with("Decimal")
+fn is_decimal(name: &str) -> bool {
+    // The first test is made at compile time, and clears nearly every type.
+    matches!(name.as_bytes(), [.., b'l' | b'>'])
+        && name.trim_end_matches('>').ends_with("Decimal")
         && ["rust_decimal::", "bigdecimal::"].iter().any(|root| pointee(name).starts_with(root))
 }
 

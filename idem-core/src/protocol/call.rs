@@ -12,6 +12,12 @@ use crate::error::Error;
 use crate::record::Record;
 use crate::record::format::Stage;
 use crate::store::{Op, Outcome, Reply, Row, StoreError, Verdict, Version};
+use crate::value::{Encoding, Value};
+
+/// A value is given up once it has failed this often while a small write to its key succeeded. A
+/// value under `LARGE` bytes is never what is wrong.
+const STRIKES: u8 = 3;
+const LARGE: usize = 64 << 10;
 
 pub(crate) struct Call {
     request: Arc<Request>,
@@ -28,6 +34,9 @@ pub(crate) struct Call {
     held: Option<Record>,
     /// A reservation over `prior` got no reply, and may yet land.
     unsure: bool,
+    /// A large value failed to be stored. The next write is a renewal, to learn whether it is why.
+    probing: bool,
+    strikes: u8,
 }
 
 enum Phase {
@@ -62,7 +71,7 @@ pub(crate) enum Step {
 pub(crate) struct Grant {
     pub(crate) number: u32,
     pub(crate) generation: u64,
-    pub(crate) doubt: Option<Box<Doubt>>,
+    pub(crate) doubt: Option<Doubt>,
 }
 
 /// The doubt that a reservation took over.
@@ -83,6 +92,8 @@ impl Call {
             prior: None,
             held: None,
             unsure: false,
+            probing: false,
+            strikes: 0,
         }
     }
 
@@ -114,6 +125,7 @@ impl Call {
         let (request, terms, token) = (&*self.request, self.terms, self.token);
         let (prior, held) = (self.prior.as_ref(), self.held.as_ref());
         let draft = match (&self.phase, held) {
+            (_, Some(held)) if self.probing => rules::renew(held),
             (Phase::Ending(Ending::Done(stage, value)), Some(held)) => {
                 rules::complete(held, *stage, value, request)
             }
@@ -138,16 +150,23 @@ impl Call {
         let seeking = matches!(self.phase, Phase::Reading | Phase::Reserving);
         let Reply { now, outcome } = reply.inspect_err(|error| {
             self.unsure |= seeking && op.write.is_some() && error.verdict() == Verdict::Unknown;
+            self.probing =
+                !self.probing && error.verdict() != Verdict::Busy && self.has_a_large_value();
         })?;
         match (outcome, op.write) {
             (Outcome::Found(row), _) => self.found(row, now),
             (Outcome::Locked, _) if seeking => Ok(Step::Wait),
             (Outcome::Locked, _) => Err(StoreError::busy("an open transaction holds the key")),
             (Outcome::Written, None) => Err(StoreError::refused("the store wrote on a read")),
-            (Outcome::Written, _) if self.ending().is_some() => Ok(Step::Ended),
+            (Outcome::Written, _) if self.ending().is_some() && !self.probing => Ok(Step::Ended),
             (Outcome::Written, Some(write)) => {
                 let row = Row { version: write.version, written_at: now, data: write.data };
                 let held = Record::decode(op.key, row, now)?;
+                if self.probing {
+                    self.hold(held);
+                    self.strike();
+                    return Ok(Step::Again);
+                }
                 let step = if self.is_holding() { Step::Holding } else { self.grant(&held) };
                 self.hold(held);
                 self.phase = Phase::Holding;
@@ -158,6 +177,7 @@ impl Call {
 
     /// Takes what the key holds, from the call's own operation or from another's.
     pub(crate) fn found(&mut self, row: Option<Row>, now: u64) -> Result<Step, StoreError> {
+        self.probing = false;
         let key = self.request.key.hash();
         let record = row.map(|row| Record::decode(key, row, now)).transpose()?;
         if !self.is_holding() && self.ending().is_none() {
@@ -215,6 +235,23 @@ impl Call {
         }
     }
 
+    fn has_a_large_value(&self) -> bool {
+        matches!(self.ending(), Some(Ending::Done(_, value)) if value.bytes.len() >= LARGE)
+    }
+
+    /// Without this the key would lapse into doubt, and a known success could be run again.
+    fn strike(&mut self) {
+        (self.probing, self.strikes) = (false, self.strikes + 1);
+        if let (STRIKES, Phase::Ending(Ending::Done(_, value))) = (self.strikes, &mut self.phase) {
+            *value = Value::missing(Encoding::TooLarge);
+        }
+    }
+
+    /// Whether the store would not take the value, so that the key is done without one.
+    pub(crate) fn gave_up_its_value(&self) -> bool {
+        self.strikes == STRIKES
+    }
+
     fn hold(&mut self, record: Record) {
         self.expected = Some(record.version());
         self.held = Some(record);
@@ -224,7 +261,7 @@ impl Call {
         let doubt = self.prior.as_ref().filter(|prior| prior.head().stage.is_unsettled());
         let doubt = doubt.map(|record| {
             let may_run_unfound = rules::may_run_unfound(record, &self.request, self.terms);
-            Box::new(Doubt { record: record.clone(), may_run_unfound })
+            Doubt { record: record.clone(), may_run_unfound }
         });
         Step::Granted(Grant { number: held.attempts(), generation: held.head().generation, doubt })
     }

@@ -104,6 +104,10 @@ impl Draft {
         if head.erased {
             head.encoding = Encoding::Absent;
             (parts.fields, parts.value) = (b"{}", b"");
+            if head.stage.is_done() {
+                // A short value can be guessed from its hash, and no call can replay or run now.
+                parts.checks = b"";
+            }
         }
         let age = if head.since == AT_WRITE { 0 } else { now.saturating_sub(head.since) };
         let ttl = head.retention.span().filter(|_| head.stage.is_done());
@@ -132,8 +136,8 @@ pub(super) fn reserve(
             origin: request.origin,
             ..Head::new(Stage::Running, generation(prior, request, token))
         },
-        effect: request.key.effect().as_bytes(),
-        fields: request.key.readable().as_bytes(),
+        effect: request.key.effect_bytes(),
+        fields: request.key.readable(),
         checks: request.checks.as_bytes(),
         host: if terms.local { b"" } else { HOST.as_bytes() },
         history: b"",

@@ -132,6 +132,7 @@ pub(crate) enum Undecodable {
 pub(crate) type Sections = [u32; 6];
 
 impl<'a> Parts<'a> {
+    #[inline]
     pub(crate) fn new(head: Head, mut data: &'a [u8], sections: Sections) -> Self {
         let mut last = |index: usize| {
             let section;
@@ -169,8 +170,8 @@ impl<'a> Parts<'a> {
 
         let size = sections.iter().map(|section| section.len()).sum::<usize>();
         let mut out = Vec::with_capacity(size + 9 * (numbers.len() + lengths.len()));
-        for number in numbers.into_iter().chain(lengths) {
-            write_uint(&mut out, number).expect("a Vec takes any write");
+        for number in numbers.iter().chain(&lengths) {
+            write_number(&mut out, *number);
         }
         for section in sections {
             out.extend_from_slice(section);
@@ -181,15 +182,15 @@ impl<'a> Parts<'a> {
 
 /// Replaces [`AT_WRITE`] with `written_at`, so that a later rewrite keeps the time.
 pub(crate) fn decode(mut data: &[u8], written_at: Millis) -> Result<(Head, Sections), Undecodable> {
-    match read_int(&mut data) {
-        Ok(FORMAT) => decode_current(data, written_at).ok_or(Undecodable::Corrupt),
-        Ok(format) if format > FORMAT => Err(Undecodable::Newer(format)),
+    match read_number(&mut data) {
+        Some(FORMAT) => decode_current(data, written_at).ok_or(Undecodable::Corrupt),
+        Some(format) if format > FORMAT => Err(Undecodable::Newer(format)),
         _ => Err(Undecodable::Corrupt),
     }
 }
 
 fn decode_current(mut data: &[u8], written_at: Millis) -> Option<(Head, Sections)> {
-    let mut number = || read_int::<u64, _>(&mut data).ok();
+    let mut number = || read_number(&mut data);
     let bounded = |span: Millis| (span <= LONGEST).then_some(span);
     let time = |time| bounded(if time == AT_WRITE { written_at } else { time });
     let mut head = Head {
@@ -219,4 +220,22 @@ fn decode_current(mut data: &[u8], written_at: Millis) -> Option<(Head, Sections
     }
     let size: u64 = sections.into_iter().map(u64::from).sum();
     (size == data.len() as u64).then_some((head, sections))
+}
+
+/// Most of a record's numbers are below 128, which MessagePack writes as themselves.
+#[inline]
+fn write_number(out: &mut Vec<u8>, number: u64) {
+    match u8::try_from(number) {
+        Ok(small @ ..0x80) => out.push(small),
+        _ => _ = write_uint(out, number).expect("a Vec takes any write"),
+    }
+}
+
+#[inline(always)]
+#[expect(clippy::inline_always, reason = "the call costs more than the work")]
+fn read_number(data: &mut &[u8]) -> Option<u64> {
+    match data.first()? {
+        ..0x80 => data.split_off_first().copied().map(u64::from),
+        _ => read_int(data).ok(),
+    }
 }

@@ -39,7 +39,11 @@ impl fmt::Display for State {
 
 /// One effect's record, as it stood when it was read. Its `Debug` shows no values.
 #[derive(Clone)]
-pub struct Record {
+pub struct Record(Box<Inner>);
+
+/// Boxed, because a record is passed along many more times than it is made.
+#[derive(Clone)]
+struct Inner {
     key: KeyHash,
     version: Version,
     /// The store's time at the read.
@@ -60,29 +64,30 @@ impl Record {
                 Undecodable::Corrupt => format!("the record of key {key} is corrupt"),
             })
         })?;
-        Ok(Self { key, version: row.version, now, head, data: row.data, sections })
+        Ok(Self(Box::new(Inner { key, version: row.version, now, head, data: row.data, sections })))
     }
 
+    #[inline]
     pub(crate) fn parts(&self) -> Parts<'_> {
-        Parts::new(self.head, &self.data, self.sections)
+        Parts::new(self.0.head, &self.0.data, self.0.sections)
     }
 
     pub(crate) fn head(&self) -> &Head {
-        &self.head
+        &self.0.head
     }
 
     pub(crate) fn version(&self) -> Version {
-        self.version
+        self.0.version
     }
 
     pub(crate) fn now(&self) -> Millis {
-        self.now
+        self.0.now
     }
 
     /// The state for a caller whose code has `retention`, which a record without its own follows.
     pub(crate) fn state_under(&self, retention: Retention) -> State {
-        let Head { stage, since, lease, .. } = self.head;
-        let over = |span| since + span <= self.now;
+        let Head { stage, since, lease, .. } = self.0.head;
+        let over = |span| since + span <= self.0.now;
         match stage {
             Stage::Running if !over(lease) => State::Running,
             _ if stage.is_unsettled() => State::InDoubt,
@@ -94,19 +99,19 @@ impl Record {
     }
 
     pub(crate) fn retention_or(&self, fallback: Retention) -> Retention {
-        if self.head.retention == Retention::Unstated { fallback } else { self.head.retention }
+        if self.0.head.retention == Retention::Unstated { fallback } else { self.0.head.retention }
     }
 
     /// How long the record has been in its state. A running record counts from its last renewal.
     pub(crate) fn time_in_state(&self) -> Millis {
-        let lapsed = self.head.stage == Stage::Running && self.state() == State::InDoubt;
-        self.now.saturating_sub(self.head.since + if lapsed { self.head.lease } else { 0 })
+        let lapsed = self.0.head.stage == Stage::Running && self.state() == State::InDoubt;
+        self.0.now.saturating_sub(self.0.head.since + if lapsed { self.0.head.lease } else { 0 })
     }
 
     /// The key's hash.
     #[must_use]
     pub fn key(&self) -> KeyHash {
-        self.key
+        self.0.key
     }
 
     /// The effect's name.
@@ -131,61 +136,61 @@ impl Record {
     /// Why the effect is in doubt, if it is.
     #[must_use]
     pub fn doubt(&self) -> Option<EventKind> {
-        (self.state() == State::InDoubt).then(|| EventKind::ending(self.head.stage))
+        (self.state() == State::InDoubt).then(|| EventKind::ending(self.0.head.stage))
     }
 
     /// How many attempts there have been.
     #[must_use]
     pub fn attempts(&self) -> u32 {
-        self.head.attempts
+        self.0.head.attempts
     }
 
     /// The latest attempt, whose key is the one to look for at a provider.
     #[must_use]
     pub fn attempt(&self) -> Attempt {
-        Attempt::new(self.key, self.head.generation, self.head.attempts)
+        Attempt::new(self.0.key, self.0.head.generation, self.0.head.attempts)
     }
 
     /// A number that grows with every write to the record.
     #[must_use]
     pub fn revision(&self) -> u64 {
-        self.version.revision()
+        self.0.version.revision()
     }
 
     /// When the first attempt began, by the store's clock.
     #[must_use]
     pub fn started_at(&self) -> SystemTime {
-        system_time(self.head.started)
+        system_time(self.0.head.started)
     }
 
     /// When the result was stored, if it has been.
     #[must_use]
     pub fn completed_at(&self) -> Option<SystemTime> {
-        self.head.stage.is_done().then(|| system_time(self.head.since))
+        self.0.head.stage.is_done().then(|| system_time(self.0.head.since))
     }
 
     /// When the record's `ttl` runs out, if it is done and was stored with one.
     #[must_use]
     pub fn expires_at(&self) -> Option<SystemTime> {
-        Some(self.completed_at()? + Duration::from_millis(self.head.retention.span()?))
+        Some(self.completed_at()? + Duration::from_millis(self.0.head.retention.span()?))
     }
 
     /// The time from the first attempt to this read.
     #[must_use]
     pub fn age(&self) -> Duration {
-        Duration::from_millis(self.now.saturating_sub(self.head.started))
+        Duration::from_millis(self.0.now.saturating_sub(self.0.head.started))
     }
 
     /// Whether an operator has removed its fields and its result.
     #[must_use]
     pub fn is_erased(&self) -> bool {
-        self.head.erased
+        self.0.head.erased
     }
 
     /// The latest events, oldest first.
     #[must_use]
     pub fn history(&self) -> Vec<Event> {
-        History::of(&self.parts(), self.now).into_events()
+        History::of(&self.parts(), self.0.now).into_events()
     }
 }
 
@@ -193,7 +198,7 @@ impl fmt::Debug for Record {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Record")
             .field("effect", &self.effect())
-            .field("key", &self.key)
+            .field("key", &self.0.key)
             .field("state", &self.state())
             .field("attempts", &self.attempts())
             .finish_non_exhaustive()

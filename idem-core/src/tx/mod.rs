@@ -7,6 +7,8 @@
 
 #[cfg(feature = "postgres")]
 mod postgres;
+#[cfg(feature = "postgres")]
+mod savepoint;
 #[cfg(feature = "sqlite")]
 pub(crate) mod sqlite;
 

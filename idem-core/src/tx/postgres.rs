@@ -3,54 +3,76 @@
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
-use sqlx::{Connection, PgConnection, PgTransaction};
+use sqlx::{Connection, PgConnection};
 
+use super::savepoint::Savepoint;
 use super::{Enlisted, Session, elsewhere, no_transaction};
+use crate::engine::types::Carry;
 use crate::error::Error;
 use crate::store::postgres::{self, Table};
 use crate::store::{Op, Reply, Site, StoreError, Verdict};
 
 impl<T, E> Enlisted<T, E> {
-    /// Reserves the key inside a new savepoint, which rolls back if it is dropped. Breaks with the
-    /// call's result if there is no body to run.
-    pub async fn begin_postgres<'t>(
+    /// Reserves the key inside a new savepoint. Breaks with the call's result if there is no body
+    /// to run.
+    pub async fn begin_postgres<'t, X: AsMut<PgConnection>>(
         &mut self,
-        connection: &'t mut PgConnection,
-    ) -> ControlFlow<Result<T, E>, PgTransaction<'t>> {
-        match self.try_begin(connection).await {
+        transaction: &'t mut X,
+    ) -> ControlFlow<Result<T, E>, Savepoint<'t, X>> {
+        match self.try_begin(transaction).await {
             Ok(flow) => flow.map_break(Ok),
             Err(error) => Break(Err((self.lift)(error))),
         }
     }
 
-    async fn try_begin<'t>(
+    async fn try_begin<'t, X: AsMut<PgConnection>>(
         &mut self,
-        connection: &'t mut PgConnection,
-    ) -> Result<ControlFlow<T, PgTransaction<'t>>, Error> {
+        transaction: &'t mut X,
+    ) -> Result<ControlFlow<T, Savepoint<'t, X>>, Error> {
         let table = self.table()?;
-        if !connection.is_in_transaction() {
+        if !transaction.as_mut().is_in_transaction() {
             return Err(self.failure(no_transaction()));
         }
-        let mut savepoint =
-            connection.begin().await.map_err(|error| self.failure(failure(error)))?;
-        let flow = self.reserve(&mut Caller { table, connection: &mut savepoint }).await?;
-        let Break(value) = flow else { return Ok(Continue(savepoint)) };
-        savepoint.commit().await.map_err(|error| self.failure(failure(error)))?;
-        Ok(Break(value))
+        let savepoint =
+            Savepoint::begin(transaction).await.map_err(|error| self.failure(failure(error)))?;
+        let result = match self
+            .reserve(&mut Caller { table, connection: savepoint.transaction.as_mut() })
+            .await
+        {
+            Ok(Continue(())) => return Ok(Continue(savepoint)),
+            Ok(Break(value)) => Ok(value),
+            Err(error) => Err(error),
+        };
+        let ended = savepoint.end(false).await;
+        let value = result?;
+        ended.map_err(|error| self.failure(failure(error))).and(Ok(Break(value)))
     }
 
-    /// Stores the body's value, and releases the savepoint.
-    pub async fn commit_postgres(
+    /// Stores the body's value and keeps its work, or undoes it. `result` has been through
+    /// [`carry`](crate::engine::run::carry).
+    pub async fn end_postgres<C: Carry<E>, X: AsMut<PgConnection>>(
         &mut self,
-        mut savepoint: PgTransaction<'_>,
-        value: T,
+        _: C,
+        savepoint: Savepoint<'_, X>,
+        result: Result<T, C::Carried>,
     ) -> Result<T, E> {
-        let commit = async {
-            let table = self.table()?;
-            self.complete(&mut Caller { table, connection: &mut savepoint }).await?;
-            savepoint.commit().await.map_err(|error| self.failure(failure(error)))
+        let value = match result {
+            Ok(value) => value,
+            Err(error) => {
+                // The body's error matters more, and the caller's next statement meets this one.
+                drop(savepoint.end(false).await);
+                return Err(C::restore(error));
+            }
         };
-        commit.await.map_err(self.lift)?;
+        let keep = async {
+            let table = self.table()?;
+            let stored = self
+                .complete(&mut Caller { table, connection: savepoint.transaction.as_mut() })
+                .await;
+            let ended = savepoint.end(stored.is_ok()).await;
+            stored.and_then(|()| ended.map_err(|error| self.failure(failure(error))))
+        };
+        keep.await.map_err(self.lift)?;
         self.report_success();
         Ok(value)
     }
@@ -68,15 +90,24 @@ struct Caller<'c> {
     connection: &'c mut PgConnection,
 }
 
+impl Caller<'_> {
+    async fn send(&mut self, op: &Op) -> Result<Option<Reply>, StoreError> {
+        self.table
+            .apply_if_here(self.connection, op)
+            .await
+            .map_err(failure)?
+            .pop()
+            .ok_or_else(elsewhere)
+    }
+}
+
 impl Session for Caller<'_> {
     async fn apply(&mut self, op: &Op) -> Result<Reply, StoreError> {
-        loop {
-            let mut replies =
-                self.table.apply_if_here(self.connection, op).await.map_err(failure)?;
-            if let Some(reply) = replies.pop().ok_or_else(elsewhere)? {
-                return Ok(reply);
-            }
+        if let Some(reply) = self.send(op).await? {
+            return Ok(reply);
         }
+        let read = self.send(&Op { key: op.key, write: None }).await?;
+        Ok(postgres::explain(op, read.expect("a read is always answered")))
     }
 
     async fn pause(&mut self, pause: Duration) {

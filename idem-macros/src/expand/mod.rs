@@ -18,24 +18,18 @@ mod plan;
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::spanned::Spanned;
-use syn::visit_mut::VisitMut;
-use syn::{Block, GenericArgument, Ident, Lifetime, PathArguments, Type};
+use syn::{Block, GenericArgument, Ident, PathArguments, Type};
 
-use crate::function::{Borrow, Flavour, Function};
+use crate::function::{Argument, Borrow, Flavour, Function};
 use crate::options::{OnError, Options};
 use crate::syntax::{bare, with_receiver};
 
 pub(crate) fn expand(options: &Options, mut function: Function) -> TokenStream {
     function.wrap_work(|function, work| Expansion::new(options, function).guard(&work));
     if function.flavour == Flavour::Async {
-        function.strip_mut(is_rebound);
+        function.strip_mut();
     }
     function.item.into_token_stream()
-}
-
-/// Lints object to any use of a `_name`, so those move only if the body uses them.
-fn is_rebound(argument: &Ident) -> bool {
-    argument != "self" && !argument.to_string().starts_with('_')
 }
 
 /// The macro's own span, placed at one of the user's tokens.
@@ -169,22 +163,19 @@ impl<'a> Expansion<'a> {
             })));
         }
 
-        // The body is given the savepoint, which lives for less time than the caller's transaction.
-        let mut ty = argument.ty.clone().expect("validation found it borrowed");
-        ElideLifetimes.visit_type_mut(&mut ty);
         let body = self.body(work);
         quote! {
-            let mut __idem_savepoint = match __idem_call.begin_postgres(#name).await {
+            let __idem_savepoint = match __idem_call.begin_postgres(#name).await {
                 #private::Continue(savepoint) => savepoint,
                 #private::Break(result) => return __idem_give(result),
             };
-            let __idem_value = {
-                let #name: #ty = &mut __idem_savepoint;
-                let _ = &#name;
+            let __idem_carrier = (&&__idem_types).carry();
+            let __idem_result = {
+                let #name = &mut *__idem_savepoint.transaction;
                 let __idem_result = __idem_call.body(#private::pin!(#body)).await;
-                __idem_result?
+                #private::carry(__idem_carrier, __idem_result)?
             };
-            __idem_give(__idem_call.commit_postgres(__idem_savepoint, __idem_value).await)
+            __idem_give(__idem_call.end_postgres(__idem_carrier, __idem_savepoint, __idem_result).await)
         }
     }
 
@@ -198,14 +189,7 @@ impl<'a> Expansion<'a> {
         }
         // An async block must own the arguments to be `Send` whenever the function was. Binding them
         // again keeps the order that they are dropped in.
-        let rebound = self.function.arguments.iter().filter(|argument| {
-            self.function.flavour == Flavour::Async && is_rebound(&argument.ident)
-        });
-        let rebound = rebound.map(|argument| {
-            let (cfgs, name) = (&argument.cfgs, &argument.ident);
-            let mutability = argument.is_mut_binding.then(|| quote!(mut));
-            quote!(#(#cfgs)* let #mutability #name = #name; #(#cfgs)* let _ = &#name;)
-        });
+        let rebound = self.function.arguments.iter().filter_map(|argument| self.rebind(argument));
         // The first `return` tells `?` and coercions what the block's type is.
         let body = quote!(async move {
             if let #private::Some(result) = #private::None::<#output> { return result; }
@@ -213,6 +197,20 @@ impl<'a> Expansion<'a> {
             { #(#statements)* }
         });
         quote!(async move { __idem_take(#body.await) })
+    }
+
+    fn rebind(&self, argument: &Argument) -> Option<TokenStream> {
+        let (cfgs, name) = (&argument.cfgs, self.in_scope(&argument.ident));
+        if argument.is_unused() {
+            // Lints object to the user's own token being used. It matters only to a detached call,
+            // whose guards must outlive its caller.
+            let name = Ident::new(&argument.name(), Span::call_site());
+            return self.options.given("detach").map(|_| quote!(#(#cfgs)* let _ = &#name;));
+        }
+        let mutability = argument.is_mut_binding.then(|| quote!(mut));
+        let binding = (self.function.flavour == Flavour::Async && argument.ident != "self")
+            .then(|| quote!(#(#cfgs)* let #mutability #name = #name;));
+        Some(quote!(#binding #(#cfgs)* let _ = &#name;))
     }
 
     fn wait_for(&self, future: &TokenStream) -> TokenStream {
@@ -234,13 +232,5 @@ impl<'a> Expansion<'a> {
             Some(receiver) => with_receiver(expr.to_token_stream(), &receiver),
             None => expr.to_token_stream(),
         }
-    }
-}
-
-struct ElideLifetimes;
-
-impl VisitMut for ElideLifetimes {
-    fn visit_lifetime_mut(&mut self, lifetime: &mut Lifetime) {
-        *lifetime = Lifetime::new("'_", Span::call_site());
     }
 }

@@ -101,14 +101,14 @@ impl Expansion<'_> {
 
     fn is_compared(&self, argument: &Argument) -> bool {
         let (options, name) = (self.options, &argument.ident);
-        let is_in_key = |field: &Field| match &field.root {
+        let is_in_key = |field: &Field| match field.root() {
             Some(root) => {
                 root == name && (name == "self" || matches!(ungrouped(&field.value), Expr::Path(_)))
             }
             None => mentions(&field.value, name),
         };
         !(argument.borrow == Borrow::Exclusive
-            || argument.name().starts_with('_')
+            || argument.is_unused()
             || options
                 .skip
                 .iter()

@@ -5,14 +5,15 @@
 
 mod serializer;
 
-use std::any::type_name;
 use std::cmp::Ordering;
 use std::{error, fmt};
 
 use serde::Serialize;
 
+use super::recognize::Speaker;
+
 /// How deep a value may nest. Each array, object, `Some` and newtype is a level.
-const MAX_DEPTH: u32 = 128;
+const MAX_DEPTH: u8 = 128;
 
 /// Why a value has no canonical text. No variant holds any part of the value.
 #[derive(Debug)]
@@ -22,6 +23,8 @@ pub(crate) enum Unencodable {
     TooDeep,
     Duplicate,
     RawJson,
+    HiddenDecimal,
+    HiddenSet,
     BlindToSets,
     Custom,
 }
@@ -36,6 +39,15 @@ impl fmt::Display for Unencodable {
             Self::TooDeep => write!(f, "nests deeper than {MAX_DEPTH} levels"),
             Self::Duplicate => f.write_str("has two entries with one name"),
             Self::RawJson => f.write_str("holds unparsed JSON. Parse it first"),
+            Self::HiddenDecimal => f.write_str(
+                "holds what looks like a decimal with trailing zeros, behind `serde(transparent)`, \
+                 `serde(with)` or a custom `Serialize`, where 40.00 and 40.0 would be two keys. Key \
+                 on the `Decimal` itself, or if it is text, on a `&str`",
+            ),
+            Self::HiddenSet => f.write_str(
+                "holds a sequence in a flattened enum, where a set looks like a list and would give \
+                 a new key each time. Key on the enum itself",
+            ),
             Self::BlindToSets => f.write_str(
                 "holds a sequence, and this compiler's type names do not tell a set from a list",
             ),
@@ -61,6 +73,12 @@ pub(crate) struct Mark {
     first_member: usize,
 }
 
+impl Mark {
+    pub(crate) fn outermost(start: usize) -> Self {
+        Self { start, first_member: 0 }
+    }
+}
+
 /// Where a member lies in the text: `name:value,`, or `value,` with an empty name.
 #[derive(Clone, Copy)]
 struct Member {
@@ -73,26 +91,35 @@ pub(crate) struct Encoder {
     out: Vec<u8>,
     /// The members of every open object and set, innermost last.
     members: Vec<Member>,
-    depth: u32,
-    /// The type whose `Serialize` is speaking.
-    speaker: &'static str,
+    depth: u8,
+    speaker: Speaker,
     wrote_none: bool,
     /// A key must be JSON that any language can recompute. Text that is only compared need not be.
     strict: bool,
 }
 
 impl Encoder {
+    #[inline]
     pub(crate) fn for_key() -> Self {
         Self { members: Vec::with_capacity(4), strict: true, ..Self::for_comparison() }
     }
 
+    #[inline]
     pub(crate) fn for_comparison() -> Self {
         let out = Vec::with_capacity(128);
-        Self { out, members: Vec::new(), depth: 0, speaker: "", wrote_none: false, strict: false }
+        Self {
+            out,
+            members: Vec::new(),
+            depth: 0,
+            speaker: Speaker::of::<()>(),
+            wrote_none: false,
+            strict: false,
+        }
     }
 
-    pub(crate) fn finish(self) -> String {
-        String::from_utf8(self.out).expect("only whole characters are written")
+    #[inline]
+    pub(crate) fn finish(self) -> Vec<u8> {
+        self.out
     }
 
     #[inline]
@@ -100,9 +127,17 @@ impl Encoder {
         self.out.extend_from_slice(text.as_bytes());
     }
 
-    #[inline]
+    #[inline(always)]
+    #[expect(clippy::inline_always, reason = "it lets a literal name be tested at compile time")]
     pub(crate) fn string(&mut self, text: &str) {
-        self.json(text);
+        if text.bytes().fold(false, |escapes, byte| escapes | matches!(byte, ..b' ' | b'"' | b'\\'))
+        {
+            return self.json(text);
+        }
+        self.out.reserve(text.len() + 2);
+        self.out.push(b'"');
+        self.raw(text);
+        self.out.push(b'"');
     }
 
     /// Only for strings and integers, whose JSON text is canonical already.
@@ -111,12 +146,13 @@ impl Encoder {
         serde_json::to_writer(&mut self.out, scalar).expect("a Vec takes any scalar");
     }
 
+    #[inline]
     pub(crate) fn value<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), Unencodable> {
         if self.depth > MAX_DEPTH {
             return Err(Unencodable::TooDeep);
         }
         self.depth += 1;
-        self.speaker = type_name::<T>();
+        self.speaker = Speaker::of::<T>();
         self.wrote_none = false;
         let written = value.serialize(&mut *self);
         self.depth -= 1;
@@ -131,6 +167,7 @@ impl Encoder {
     }
 
     /// Writes a named field, unless it is `None`.
+    #[inline]
     pub(crate) fn field<T: Serialize + ?Sized>(
         &mut self,
         name: &str,
@@ -142,6 +179,7 @@ impl Encoder {
     }
 
     /// Finishes the member whose name was written at `start`.
+    #[inline]
     fn member_value<T: Serialize + ?Sized>(
         &mut self,
         start: usize,

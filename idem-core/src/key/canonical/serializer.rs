@@ -1,11 +1,13 @@
 //! How each shape of serde's data model is written.
 
 use std::any::type_name;
+use std::fmt::Display;
 
 use serde::ser::{self, Serialize, Serializer};
 
 use super::{Encoder, Mark, Unencodable};
-use crate::key::{number, recognize};
+use crate::key::number;
+use crate::key::recognize::{self, Speaker};
 
 type Written = Result<(), Unencodable>;
 
@@ -34,7 +36,7 @@ impl Encoder {
         if self.strict && !value.is_finite() {
             return Err(Unencodable::NotFinite);
         }
-        if recognize::is_decimal(self.speaker) && !number::survives_a_float(&text) {
+        if self.speaker.is_decimal && !number::survives_a_float(&text) {
             return Err(Unencodable::TooPrecise);
         }
         self.raw(&text);
@@ -86,12 +88,22 @@ impl<'a> Serializer for &'a mut Encoder {
 
     #[inline]
     fn serialize_str(self, text: &str) -> Written {
-        if recognize::is_decimal(self.speaker) {
+        if self.speaker.is_decimal {
             self.raw(&number::plain(text).ok_or(Unencodable::TooPrecise)?);
+        } else if self.strict
+            && number::has_trailing_zero(text)
+            && self.speaker.may_hide_a_decimal()
+        {
+            return Err(Unencodable::HiddenDecimal);
         } else {
             self.string(text);
         }
         Ok(())
+    }
+
+    fn collect_str<T: Display + ?Sized>(self, value: &T) -> Written {
+        self.speaker.is_decimal |= Speaker::of::<T>().is_decimal;
+        self.serialize_str(&value.to_string())
     }
 
     fn serialize_bytes(self, bytes: &[u8]) -> Written {
@@ -150,7 +162,7 @@ impl<'a> Serializer for &'a mut Encoder {
     }
 
     fn serialize_seq(self, _: Option<usize>) -> Result<Compound<'a>, Unencodable> {
-        let shape = sequence_shape(self.speaker)?;
+        let shape = sequence_shape(self.speaker.name)?;
         Ok(self.begin(b'[', shape))
     }
 
@@ -158,8 +170,12 @@ impl<'a> Serializer for &'a mut Encoder {
     where
         I: IntoIterator<Item: Serialize>,
     {
+        let mut items = items.into_iter();
+        if self.strict && self.speaker.is_buffered() && items.size_hint().0 > 1 {
+            return Err(Unencodable::HiddenSet);
+        }
         let mut sequence = self.begin(b'[', sequence_shape(type_name::<I>())?);
-        items.into_iter().try_for_each(|item| sequence.element(&item))?;
+        items.try_for_each(|item| sequence.element(&item))?;
         sequence.finish()
     }
 
@@ -191,7 +207,7 @@ impl<'a> Serializer for &'a mut Encoder {
 
     fn serialize_struct(self, name: &'static str, _: usize) -> Result<Compound<'a>, Unencodable> {
         let shape = match name {
-            recognize::JSON_NUMBER => Shape::Number { exact: recognize::is_decimal(self.speaker) },
+            recognize::JSON_NUMBER => Shape::Number { exact: self.speaker.is_decimal },
             recognize::RAW_JSON if self.strict => return Err(Unencodable::RawJson),
             _ => Shape::Object,
         };

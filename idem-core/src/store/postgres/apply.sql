@@ -1,13 +1,14 @@
 -- Applies operations on distinct keys, and returns one row for each, in order.
 WITH op AS MATERIALIZED (
     SELECT op.*, met.version AS met_version, met.written_at AS met_at, met.data AS met_data,
-           -- Only a write that will be made takes the lock, and it never waits for it: an open
+           -- Only a write that may be made takes the lock, and it never waits for it: an open
            -- transaction that holds one key must not stall the batch. NULL means no such write.
-           CASE WHEN op.version IS NOT NULL AND met.version IS NOT DISTINCT FROM op.expected
+           CASE WHEN op.version IS NOT NULL AND met.version IS NULL
                 THEN pg_try_advisory_xact_lock(op.lock) END AS locked
     FROM unnest($1::bytea[], $2::bigint[], $3::bytea[], $4::bytea[], $5::boolean[], $6::bigint[], $7::bytea[])
          WITH ORDINALITY AS op (key, lock, expected, version, unsettled, life, data, position)
-    LEFT JOIN LATERAL (SELECT * FROM {table} WHERE key = op.key LIMIT 1) AS met ON true
+    -- An update is nearly always made, so it is not worth a read first.
+    LEFT JOIN LATERAL (SELECT * FROM {table} WHERE key = op.key AND op.expected IS NULL LIMIT 1) AS met ON true
     WHERE {guard}
 ), inserted AS (
     INSERT INTO {table} (key, version, written_at, expires_at, unsettled, data)
@@ -19,13 +20,11 @@ WITH op AS MATERIALIZED (
     UPDATE {table} AS stored
     SET version = op.version, written_at = {now}, expires_at = {now} + op.life,
         unsettled = op.unsettled, data = op.data
-    FROM op WHERE op.locked AND stored.key = op.key AND stored.version = op.expected
+    FROM op
+    WHERE op.locked AND op.expected IS NOT NULL AND stored.key = op.key AND stored.version = op.expected
     RETURNING stored.key
 )
 SELECT {now}, locked,
-       locked IS TRUE AND key IN (SELECT key FROM inserted UNION ALL SELECT key FROM updated),
-       met_version, met_at, CASE WHEN locked IS NULL THEN met_data END,
-       -- Raised for this transaction, and never lowered.
-       (SELECT set_config('synchronous_commit', 'on', true)
-        WHERE current_setting('synchronous_commit') IN ('off', 'local'))
+       locked IS TRUE AND key IN (TABLE inserted UNION ALL TABLE updated),
+       met_version, met_at, met_data, {durable}
 FROM op ORDER BY position

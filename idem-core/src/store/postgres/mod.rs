@@ -12,15 +12,39 @@ use tokio::runtime::{self, Runtime};
 use url::Url;
 
 use self::session::Session;
-pub(crate) use self::table::Table;
 pub use self::table::schema;
+pub(crate) use self::table::{Table, explain};
 use super::{Op, Opened, Page, Reply, Scan, Site, Store, StoreError, Verdict, sql};
 
 const TIMEOUT: Duration = Duration::from_secs(4);
 
+const PARAMETERS: [&str; 13] = [
+    "sslmode",
+    "sslrootcert",
+    "sslcert",
+    "sslkey",
+    "host",
+    "hostaddr",
+    "port",
+    "dbname",
+    "user",
+    "password",
+    "application_name",
+    "options",
+    "statement-cache-capacity",
+];
+
 pub(super) fn open(mut url: Url, create: bool) -> Result<Opened, StoreError> {
     let (table, others): (Vec<_>, Vec<_>) =
         url.query_pairs().into_owned().partition(|(name, _)| name == "table");
+    // sqlx would log an unknown parameter with its value, which may be a password.
+    if !others.iter().all(|(name, _)| PARAMETERS.contains(&&**name) || name.starts_with("options["))
+    {
+        let known = PARAMETERS.join("`, `");
+        return Err(StoreError::refused(format!(
+            "a PostgreSQL URL takes only the parameters `table`, `{known}`"
+        )));
+    }
     url.query_pairs_mut().clear().extend_pairs(others);
     let options = PgConnectOptions::from_url(&url).map_err(failure)?;
     connect(options, table.last().map_or("idem_records", |(_, table)| table), create)
@@ -123,19 +147,17 @@ impl Postgres {
 
     fn transact(&mut self, ops: &[&Op]) -> Result<Vec<Reply>, StoreError> {
         let replies = self.commit(async |table, connection| table.apply(connection, ops).await)?;
-        let raced: Vec<_> = ops
-            .iter()
-            .zip(&replies)
-            .filter_map(|(op, reply)| reply.is_none().then_some(*op))
-            .collect();
-        // The others are committed, so a failure now is no longer a refusal of the whole batch.
-        let again = if raced.is_empty() {
-            Vec::new()
-        } else {
-            self.transact(&raced).map_err(StoreError::unknown)?
-        };
-        let mut again = again.into_iter();
-        Ok(replies.into_iter().filter_map(|reply| reply.or_else(|| again.next())).collect())
+        let unmade = ops.iter().zip(&replies).filter(|(_, reply)| reply.is_none());
+        let reads: Vec<_> = unmade.map(|(op, _)| Op { key: op.key, write: None }).collect();
+        let mut rows = Vec::new().into_iter();
+        if !reads.is_empty() {
+            // The others are committed, so a failure now is no longer a refusal of the whole batch.
+            let reads: Vec<_> = reads.iter().collect();
+            rows = self.transact(&reads).map_err(StoreError::unknown)?.into_iter();
+        }
+        let answer =
+            |(op, reply): (&&Op, Option<_>)| reply.or_else(|| Some(explain(op, rows.next()?)));
+        Ok(ops.iter().zip(replies).filter_map(answer).collect())
     }
 }
 

@@ -12,6 +12,10 @@ use crate::store::{Op, Outcome, Page, Reply, Row, Scan, StoreError, Write};
 
 const NOW: &str = "floor(date_part('epoch', statement_timestamp()) * 1000)::bigint";
 
+/// Raises `synchronous_commit` for this transaction, and never lowers it.
+const DURABLE: &str = "(SELECT set_config('synchronous_commit', 'on', true) \
+    WHERE current_setting('synchronous_commit') IN ('off', 'local'))";
+
 /// The SQL that creates the table `table` (`name` or `schema.name`), for teams that run their own
 /// migrations. The role that idem connects as then needs `SELECT`, `INSERT`, `UPDATE` and `DELETE`
 /// on it, and `SELECT` on `{table}_meta`.
@@ -48,6 +52,7 @@ pub(crate) struct Table {
     apply: Arc<str>,
     /// Returns nothing on any other database, even a copy of this one on the same server.
     apply_if_here: Arc<str>,
+    update_one: Arc<str>,
     scan: Arc<str>,
     scan_unsettled: Arc<str>,
     purge: Arc<str>,
@@ -103,6 +108,7 @@ impl Table {
         let fill = |template: &str, guard: &str| -> Arc<str> {
             template
                 .replace("{now}", NOW)
+                .replace("{durable}", DURABLE)
                 .replace("{guard}", guard)
                 .replace("{table}", &table)
                 .into()
@@ -111,6 +117,7 @@ impl Table {
         Ok(Self {
             apply: fill(include_str!("apply.sql"), "true"),
             apply_if_here: fill(include_str!("apply.sql"), &here),
+            update_one: fill(include_str!("update_one.sql"), "true"),
             scan: fill(include_str!("scan.sql"), "true"),
             scan_unsettled: fill(include_str!("scan.sql"), "unsettled"),
             purge: fill(include_str!("purge.sql"), "true"),
@@ -119,13 +126,18 @@ impl Table {
         })
     }
 
-    /// One reply for each operation, or `None` where it lost a race with a commit that its snapshot
-    /// could not see, and must be sent again.
+    /// One reply for each operation, or `None` for a write that was not made, over a row that the
+    /// statement did not see. [`explain`] answers those.
     pub(super) async fn apply(
         &self,
         connection: &mut PgConnection,
         ops: &[&Op],
     ) -> sqlx::Result<Vec<Option<Reply>>> {
+        if let [op] = ops
+            && let Some(reply) = self.update_one(connection, op).await?
+        {
+            return Ok(vec![Some(reply)]);
+        }
         self.run(&self.apply, connection, ops).await
     }
 
@@ -138,6 +150,33 @@ impl Table {
         self.run(&self.apply_if_here, connection, &[op]).await
     }
 
+    /// `None` unless `op` is an update, and is made.
+    async fn update_one(
+        &self,
+        connection: &mut PgConnection,
+        op: &Op,
+    ) -> sqlx::Result<Option<Reply>> {
+        let Some(write @ Write { expected: Some(expected), .. }) = &op.write else {
+            return Ok(None);
+        };
+        let query = sqlx::query_scalar(AssertSqlSafe(self.update_one.clone()))
+            .persistent(self.direct)
+            .bind(op.key.as_bytes())
+            .bind(self.lock(op))
+            .bind(expected.as_bytes())
+            .bind(write.version.as_bytes())
+            .bind(write.unsettled)
+            .bind(write.life.map(u64::cast_signed))
+            .bind(&write.data);
+        // Reading to the end is what waits for the commit.
+        let now: Option<i64> = query.fetch_all(connection).await?.pop();
+        Ok(now.map(|now| Reply { now: now.cast_unsigned(), outcome: Outcome::Written }))
+    }
+
+    fn lock(&self, op: &Op) -> i64 {
+        (op.key.tail() ^ self.lock_salt).cast_signed()
+    }
+
     async fn run(
         &self,
         statement: &Arc<str>,
@@ -148,8 +187,7 @@ impl Table {
             ops.iter().map(|op| op.write.as_ref().and_then(&get)).collect()
         }
         let keys: Vec<_> = ops.iter().map(|op| op.key.as_bytes().as_slice()).collect();
-        let locks: Vec<_> =
-            ops.iter().map(|op| (op.key.tail() ^ self.lock_salt).cast_signed()).collect();
+        let locks: Vec<_> = ops.iter().map(|op| self.lock(op)).collect();
         let query = sqlx::query(AssertSqlSafe(statement.clone()))
             .persistent(self.direct)
             .bind(keys)
@@ -199,6 +237,17 @@ impl Table {
 /// Runs SQL as one simple query, which needs no prepared statement and is its own transaction.
 pub(super) async fn fetch(connection: &mut PgConnection, sql: &str) -> sqlx::Result<Option<PgRow>> {
     Ok(sqlx::raw_sql(AssertSqlSafe(sql)).fetch_all(connection).await?.pop())
+}
+
+/// The answer to a write that was not made, given a later read of its key. If that shows the very
+/// version that it expected, something is in the way, and the caller should pause.
+pub(crate) fn explain(op: &Op, read: Reply) -> Reply {
+    match &read.outcome {
+        Outcome::Found(row) if op.write_over(row.as_ref().map(|row| row.version)).is_some() => {
+            Reply { outcome: Outcome::Locked, ..read }
+        }
+        _ => read,
+    }
 }
 
 fn reply(columns: &PgRow) -> sqlx::Result<Option<Reply>> {

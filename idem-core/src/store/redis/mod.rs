@@ -19,24 +19,8 @@ const SCAN_COUNT: usize = 256;
 
 pub(super) fn open(url: &Url, create: bool) -> Result<Opened, StoreError> {
     let mut store = Redis { settings: Settings::parse(url)?, link: None };
-    let marker = format!("{}format", store.settings.prefix);
-    let format: Option<String> = store.with_link(|link| {
-        if create && cmd("SETNX").arg(&marker).arg(FORMAT).query(link.commands())? {
-            tracing::warn!(target: "idem", marker, "created a new, empty store");
-        }
-        cmd("GET").arg(&marker).query(link.commands())
-    })?;
-    match format.as_deref() {
-        Some(FORMAT) => Ok(Opened { store: Box::new(store), site: Site::Elsewhere }),
-        Some(other) => Err(StoreError::refused(format!(
-            "the store has format {}, and this idem knows only format {FORMAT}. Upgrade idem",
-            other.escape_debug()
-        ))),
-        None => Err(StoreError::refused(format!(
-            "Redis has no idem store under the prefix `{}`",
-            store.settings.prefix.escape_debug()
-        ))),
-    }
+    store.link = Some(store.connect(create)?);
+    Ok(Opened { store: Box::new(store), site: Site::Elsewhere })
 }
 
 struct Redis {
@@ -50,14 +34,14 @@ impl Redis {
         &mut self,
         work: impl FnOnce(&mut Link) -> RedisResult<T>,
     ) -> Result<T, StoreError> {
-        let mut link = self.link.take().map_or_else(|| self.connect(), Ok)?;
+        let mut link = self.link.take().map_or_else(|| self.connect(!self.settings.durable), Ok)?;
         let value = work(&mut link).map_err(|error| StoreError::unknown(describe(&error)))?;
         self.link = Some(link);
         Ok(value)
     }
 
-    /// Checks the settings every time, since a restart may have changed them.
-    fn connect(&self) -> Result<Link, StoreError> {
+    /// Checks the server every time, since a restart may have changed its settings or lost its data.
+    fn connect(&self, create: bool) -> Result<Link, StoreError> {
         let connected = Link::connect(&self.settings.url, self.settings.cluster)
             .and_then(|mut link| cmd("PING").exec(link.commands()).and(Ok(link)));
         let mut link = connected.map_err(|error| {
@@ -67,7 +51,20 @@ impl Redis {
         if self.settings.durable {
             settings::check_durability(link.commands())?;
         }
-        Ok(link)
+        let marker = format!("{}format", self.settings.prefix);
+        let format = read_marker(&mut link, &marker, create)
+            .map_err(|error| StoreError::refused(describe(&error)))?;
+        match format.as_deref() {
+            Some(FORMAT) => Ok(link),
+            Some(other) => Err(StoreError::refused(format!(
+                "the store has format {}, and this idem knows only format {FORMAT}. Upgrade idem",
+                other.escape_debug()
+            ))),
+            None => Err(StoreError::refused(format!(
+                "Redis has no key `{}`, so it holds no idem store, or has lost it",
+                marker.escape_debug()
+            ))),
+        }
     }
 
     fn arguments<'a>(&self, op: &'a Op) -> Arguments<'a> {
@@ -157,6 +154,17 @@ impl Store for Redis {
     fn purge(&mut self, _: usize) -> Result<usize, StoreError> {
         Ok(0)
     }
+}
+
+fn read_marker(link: &mut Link, marker: &str, create: bool) -> RedisResult<Option<String>> {
+    let read = |link: &mut Link| cmd("GET").arg(marker).query::<Option<String>>(link.commands());
+    if create
+        && read(link)?.is_none()
+        && cmd("SETNX").arg(marker).arg(FORMAT).query(link.commands())?
+    {
+        tracing::warn!(target: "idem", marker, "created a new, empty store");
+    }
+    read(link)
 }
 
 fn outcome(value: Value) -> Result<Outcome, StoreError> {
