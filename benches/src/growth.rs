@@ -8,7 +8,7 @@ use idem_core::{Error, Idem, idempotent};
 
 use crate::harness::{new_keys, pass, quantile, show};
 use crate::peers::with_kit;
-use crate::workload::{REASON, Receipt, charge, customer, fresh, leak, receipt};
+use crate::workload::{REASON, Receipt, charge, customer, fresh, leak, receipt, server};
 
 const MILLION: u64 = 1_000_000;
 
@@ -53,6 +53,13 @@ async fn small_and_large(name: &str, urls: &[String; 2]) {
             move |key| async move { charge(idem, customer(key), key, REASON).await.unwrap() };
         pass(512, keys.clone(), &call).await;
         stores.push((call, move |key: u64| call(keys.start + key * 7919 % size)));
+    }
+    if name == "PostgreSQL" {
+        // A table that took months to fill would have had these.
+        let pool = sqlx::PgPool::connect(&server("POSTGRES")).await.unwrap();
+        for sql in ["VACUUM", "CHECKPOINT"] {
+            sqlx::raw_sql(sql).execute(&pool).await.unwrap();
+        }
     }
     for (callers, calls) in [(1, 200), (64, 640)] {
         let mut times: [Vec<f64>; 4] = Default::default();

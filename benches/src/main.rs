@@ -1,5 +1,6 @@
 //! idem beside its peers. `benches/run` starts the servers, and `docs/performance.md` has the method.
 
+mod floor;
 mod growth;
 mod harness;
 mod http;
@@ -28,6 +29,7 @@ async fn run(section: String) {
                 peers::kit_memory(),
                 peers::idempotent_memory(),
                 peers::cached(),
+                floor::side(),
             ];
             compare("memory", &sides, [12_800, 12_800]).await;
         }

@@ -176,3 +176,14 @@ pub fn example(name: &str) -> PathBuf {
     assert!(path.exists(), "run `cargo build --examples` first");
     path
 }
+
+/// Compiles the manual's examples. idem-core's own docs hold the README and the attribute's page.
+#[cfg(all(doctest, feature = "http", feature = "postgres"))]
+mod manual {
+    #[doc = include_str!("../../docs/http.md")]
+    mod http {}
+    #[doc = include_str!("../../docs/stores.md")]
+    mod stores {}
+    #[doc = include_str!("../../docs/testing.md")]
+    mod testing {}
+}

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::record::Record;
 use crate::value::{self, Encoding};
@@ -19,7 +20,9 @@ impl Record {
         let (head, bytes) = (self.head(), self.parts().value);
         match head.encoding {
             _ if !head.stage.is_done() => Err("the effect is not done".into()),
-            Encoding::Json => Ok(String::from_utf8_lossy(bytes).into_owned()),
+            Encoding::Json => {
+                value::decode(Encoding::Json, bytes).map(|json: Box<RawValue>| json.get().into())
+            }
             encoding => value::decode(encoding, bytes).map(|Json(json)| json),
         }
     }

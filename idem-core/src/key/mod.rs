@@ -5,8 +5,8 @@ pub(crate) mod number;
 pub(crate) mod readable;
 mod recognize;
 
+use std::borrow::Cow;
 use std::fmt;
-use std::ops::Range;
 
 use serde::Serialize;
 
@@ -30,10 +30,12 @@ use crate::hash::KeyHash;
 #[derive(Clone)]
 pub struct Key {
     hash: KeyHash,
-    /// The effect's name, the text, and the readable fields where they differ from the text's.
+    /// The effect's name, then the text.
     buffer: Vec<u8>,
-    text: Range<usize>,
-    readable: Range<usize>,
+    /// Where the text starts, and where its fields do.
+    text: usize,
+    fields: usize,
+    redacted: Vec<String>,
 }
 
 impl Key {
@@ -58,7 +60,7 @@ impl Key {
     /// The canonical JSON text that is hashed. It holds every field's value, redacted or not.
     #[must_use]
     pub fn text(&self) -> &str {
-        utf8(&self.buffer[self.text.clone()])
+        utf8(&self.buffer[self.text..])
     }
 
     /// The SHA-256 of the text.
@@ -68,12 +70,18 @@ impl Key {
     }
 
     pub(crate) fn effect_bytes(&self) -> &[u8] {
-        &self.buffer[..self.text.start]
+        &self.buffer[..self.text]
     }
 
     /// The fields as a record keeps them: a JSON object.
-    pub(crate) fn readable(&self) -> &[u8] {
-        &self.buffer[self.readable.clone()]
+    pub(crate) fn readable(&self) -> Cow<'_, [u8]> {
+        let fields = &self.buffer[self.fields..self.buffer.len() - 1];
+        if fields.len() <= readable::LIMIT && self.redacted.is_empty() {
+            return fields.into();
+        }
+        readable::abridge(readable::redact(utf8(fields), &self.redacted, self.hash))
+            .into_bytes()
+            .into()
     }
 }
 
@@ -135,7 +143,7 @@ impl KeyBuilder {
     #[inline]
     pub fn build(mut self) -> Result<Key, Error> {
         let fault = self.fault.take().map(String::from).or_else(|| self.close().err());
-        let mut buffer = self.encoder.finish();
+        let buffer = self.encoder.finish();
         if let Some(fault) = fault {
             let effect = utf8(&buffer[..self.effect]).escape_debug();
             return Err(Error::new(
@@ -144,15 +152,8 @@ impl KeyBuilder {
             ));
         }
 
-        let text = self.effect..buffer.len();
-        let hash = KeyHash::of(&[&buffer[text.clone()]]);
-        let mut readable = self.fields..text.end - 1;
-        if readable.len() > readable::LIMIT || !self.redacted.is_empty() {
-            let abridged = readable::abridge(utf8(&buffer[readable]), &self.redacted, hash);
-            buffer.extend_from_slice(abridged.as_bytes());
-            readable = text.end..buffer.len();
-        }
-        Ok(Key { hash, buffer, text, readable })
+        let hash = KeyHash::of(&[&buffer[self.effect..]]);
+        Ok(Key { hash, buffer, text: self.effect, fields: self.fields, redacted: self.redacted })
     }
 
     fn close(&mut self) -> Result<(), String> {

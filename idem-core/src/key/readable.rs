@@ -20,26 +20,31 @@ pub(crate) fn split(object: &str) -> BTreeMap<String, &RawValue> {
 /// What stands in for a redacted value. Someone who knows the value can still search by it, and
 /// the key as salt keeps equal values in two records from looking alike.
 pub(crate) fn redaction(key: KeyHash, json: &str) -> String {
-    format!("{REDACTED}{:.16}\"", KeyHash::of(&[key.as_bytes(), json.as_bytes()]))
+    let hash = KeyHash::of(&[key.as_bytes(), json.as_bytes()]);
+    [REDACTED, &const_hex::Buffer::<32>::new().format(hash.as_bytes())[..16], "\""].concat()
 }
 
-/// Redacts, then fits the object into [`LIMIT`]. The shortest fields go in first, because those
-/// are the ids that people search by.
-pub(super) fn abridge(object: &str, redacted: &[String], key: KeyHash) -> String {
+/// Replaces the values of the fields called `names`.
+pub(super) fn redact(object: &str, names: &[String], key: KeyHash) -> String {
+    let (mut out, mut copied) = (String::with_capacity(object.len() + 32 * names.len()), 0);
+    // Both the map and the text are in the order of the names.
+    for (_, value) in split(object).into_iter().filter(|(name, _)| names.contains(name)) {
+        let start = value.get().as_ptr().addr() - object.as_ptr().addr();
+        out.extend([&object[copied..start], &redaction(key, value.get())]);
+        copied = start + value.get().len();
+    }
+    out + &object[copied..]
+}
+
+/// Fits the object into [`LIMIT`]. The shortest fields go in first, because those are the ids that
+/// people search by.
+pub(super) fn abridge(object: String) -> String {
+    if object.len() <= LIMIT {
+        return object;
+    }
     let quote = |text: &str| serde_json::Value::from(text).to_string();
-    let mut fields: Vec<_> = split(object)
-        .into_iter()
-        .map(|(name, value)| {
-            let json = value.get();
-            let json = if redacted.contains(&name) {
-                redaction(key, json)
-            } else {
-                // Nothing past the limit can be kept, so a large value is not copied.
-                json[..json.ceil_char_boundary(LIMIT)].to_owned()
-            };
-            (quote(&name), json)
-        })
-        .collect();
+    let mut fields: Vec<_> =
+        split(&object).into_iter().map(|(name, json)| (quote(&name), json.get())).collect();
     fields.sort_by_key(|(name, json)| name.len() + json.len());
 
     let mut kept = Vec::new();

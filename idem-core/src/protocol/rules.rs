@@ -127,6 +127,7 @@ pub(super) fn reserve(
     terms: Terms,
     token: u64,
 ) -> Draft {
+    let fields = request.key.readable();
     let mut parts = Parts {
         head: Head {
             owner: token,
@@ -137,7 +138,7 @@ pub(super) fn reserve(
             ..Head::new(Stage::Running, generation(prior, request, token))
         },
         effect: request.key.effect_bytes(),
-        fields: request.key.readable(),
+        fields: &fields,
         checks: request.checks.as_bytes(),
         host: if terms.local { b"" } else { HOST.as_bytes() },
         history: b"",

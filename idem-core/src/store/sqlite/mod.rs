@@ -80,6 +80,9 @@ impl Sqlite {
             bytes += row.data.len();
             rows.push((columns.get::<_, [u8; 32]>(3)?.into(), row));
         }
+        // A scan reads each page once, and would otherwise fill the whole cache.
+        drop(found);
+        self.0.execute_batch("PRAGMA shrink_memory")?;
         Ok(sql::page(system_now(), rows))
     }
 }
