@@ -1,5 +1,6 @@
 //! Races between callers, and a store that loses, delays and repeats requests.
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::thread;
@@ -41,8 +42,9 @@ fn while_running(
         };
         let call = scope.spawn(|| effect.run(body));
         gate.await_arrivals(1);
-        meanwhile(&gate);
+        let checked = catch_unwind(AssertUnwindSafe(|| meanwhile(&gate)));
         gate.open();
+        checked.unwrap_or_else(|cause| resume_unwind(cause));
         call.join().unwrap().ok().map(|outcome| outcome.value)
     })
 }

@@ -31,7 +31,7 @@ impl Checks {
 
     /// The key is a salt, so that equal values in two records do not look alike.
     pub(crate) fn add_bytes(&mut self, key: KeyHash, name: &str, bytes: &[u8]) {
-        self.0.reserve(4 * (DIGEST + 8));
+        self.0.reserve(64);
         rmp::encode::write_str(&mut self.0, name).expect("a Vec takes any write");
         self.0.extend_from_slice(&KeyHash::of(&[&key.as_bytes()[..8], bytes]).as_bytes()[..DIGEST]);
     }
@@ -42,7 +42,7 @@ impl Checks {
 
     /// The names that both sides have, with different hashes.
     pub(crate) fn differences(&self, stored: &[u8]) -> Vec<String> {
-        if self.0.is_empty() || self.0 == stored {
+        if self.0 == stored {
             return Vec::new();
         }
         let stored: BTreeMap<_, _> = entries(stored).collect();
