@@ -16,7 +16,7 @@ Exit codes:
   0  done
   1  the store failed, or does not exist
   2  bad input
-  3  no record matched
+  3  there is no such record (an empty list is 0)
   4  refused: the lease is live, the record changed, or it was not confirmed
   5  there are doubts (stats --fail-on-doubt)";
 
@@ -125,7 +125,8 @@ pub(crate) struct Resolve {
     #[arg(long, value_name = "NAME", env = "USER", default_value = "operator")]
     pub(crate) by: String,
 
-    /// Refuse if the record has changed since `show` printed this revision.
+    /// Refuse if the record has changed since `show` printed this revision. It is needed to
+    /// replace a result that the effect stored itself.
     #[arg(long, value_name = "NUMBER")]
     pub(crate) revision: Option<u64>,
 }

@@ -3,8 +3,8 @@
 use std::fs::File;
 use std::io::{self, IsTerminal, Read};
 
-use idem_core::Idem;
 use idem_core::admin::{Filter, Resolution};
+use idem_core::{EventKind, Idem, State};
 use serde_json::json;
 
 use crate::args::{Purge, Resolve};
@@ -23,6 +23,18 @@ pub(crate) fn resolve(idem: &Idem, resolve: &Resolve, out: &mut Output) -> Resul
         let message =
             format!("the record is now at revision {}. Look at it again", record.revision());
         return Err(Code::Refused.because(message));
+    }
+    // Pasting the wrong key must not be enough to destroy a real result.
+    let last = record.history().pop().map(|event| event.kind);
+    if json.is_some()
+        && resolve.revision.is_none()
+        && matches!(last, Some(EventKind::Completed | EventKind::Recovered))
+    {
+        return Err(Code::Refused.because(format!(
+            "this effect is not in doubt: it stored its own result. To replace that, check it with \
+             `idem show`, and add --revision {}",
+            record.revision()
+        )));
     }
     let resolution = json.as_deref().map_or(Resolution::NotHappened, Resolution::Happened);
     Ok(view::show(&idem.resolve(&record, resolution, &resolve.by, &resolve.reason)?, out)?)
@@ -51,9 +63,17 @@ pub(crate) fn purge(idem: &Idem, purge: Purge, out: &mut Output) -> Result<(), F
     let Some((effect, age)) = purge.effect.zip(purge.older_than) else {
         return counting("purged", out, |tick| idem.purge(tick)).map(drop);
     };
-    let age_text = humantime::format_duration(age);
-    let warning =
-        format!("every `{effect}` that was done over {age_text} ago will be able to run again");
+    let done = progress("found")
+        .wrap_iter(idem.list(Filter::default().effect(&effect).state(State::Done)));
+    let count = done.map(|record| record.map(|_| 1)).sum::<Result<u64, _>>()?;
+    if count == 0 {
+        return Err(Code::NotFound.because(format!("there is no done record of `{effect}`")));
+    }
+    let warning = format!(
+        "of the {count} done `{effect}` effects, those over {} old will be able to run again, \
+         whatever their ttl",
+        humantime::format_duration(age)
+    );
     if !purge.yes && !confirmed(&warning, &effect)? {
         return Err(Code::Refused.because(format!("nothing was forgotten. With --yes, {warning}")));
     }

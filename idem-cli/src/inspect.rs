@@ -57,6 +57,12 @@ pub(crate) fn list(idem: &Idem, list: List, out: &mut Output) -> Result<(), Fail
             out.table(&mut widths, &std::mem::take(&mut rows))
         })?;
         if count < PAGE {
+            if progress.position() == 0 && !out.json {
+                progress.finish_and_clear();
+                out.line(
+                    "(none; names are case-sensitive, and --field sees only the key's fields)",
+                )?;
+            }
             return fault.map_or(Ok(()), |error| Err(error.into()));
         }
     }

@@ -80,6 +80,10 @@ pub(crate) fn show(record: &Record, out: &mut Output) -> io::Result<()> {
         ("effect", Some(record.effect().into())),
         ("fields", Some(if summary.erased { "erased" } else { record.fields() }.into())),
         ("state", Some(state)),
+        (
+            "lease",
+            record.lease_left().map(|left| format!("{} left, unless it is renewed", age(left))),
+        ),
         ("started", Some(format!("{}, {} ago", summary.started_at, age(record.age())))),
         ("expires", expires_at),
         ("attempts", Some(summary.attempts.to_string())),

@@ -124,6 +124,7 @@ fn check_the_runbook(url: &str) {
     crash(url, "cy");
     let forget = ["purge", "--effect", "charge", "--older-than", "0s", "--yes"];
     assert_eq!((idem(url, &forget[..5]).0, idem(url, &forget[..3]).0), (4, 2));
+    assert_eq!(idem(url, &["purge", "--effect", "chrage", "--older-than", "0s", "--yes"]).0, 3);
     assert_eq!(json(url, &["purge"]), [json!({ "purged": 0 })]);
     assert_eq!(json(url, &forget), [json!({ "forgotten": 2 })]);
     let counts = json!({ "charge": { "running": 0, "done": 0, "in-doubt": 1, "free": 0 } });
@@ -155,7 +156,8 @@ fn stored_text_cannot_control_the_terminal() {
     store(&file.open(), text, &json!(text));
     let key = json(&file.url, &["list"])[0]["key"].as_str().unwrap().to_owned();
     assert_eq!(json(&file.url, &["show", &key])[0]["result"], json!([text, "NaN"]));
-    let resolve = ["resolve", &key, "--happened", "1", "--reason", text];
+    let resolve = ["resolve", &key, "--happened", "1", "--reason", text, "--revision", "2"];
+    assert_eq!(idem(&file.url, &resolve[..6]).0, 4, "a real result is not replaced by a slip");
     for arguments in
         [&["list"][..], &["stats"], &["show", &key], &["show", &key, "--json"], &resolve]
     {

@@ -104,7 +104,8 @@ impl fmt::Debug for Error {
 
 impl error::Error for Error {
     fn source(&self) -> Option<&(dyn error::Error + 'static)> {
-        self.0.source.as_ref().map(|source| source as _)
+        // The message holds the store's own, so the chain goes on from that one's cause.
+        self.0.source.as_ref()?.source()
     }
 }
 

@@ -125,7 +125,7 @@ fn a_full_disk_gives_a_clear_error_and_loses_nothing() {
         .output();
     assert_says(
         &String::from_utf8(worker.unwrap().stdout).unwrap(),
-        "met a store failure: SQLite: disk",
+        "could not use its store: SQLite: disk",
     );
 
     // The worker exited with no room for its last result, so that one alone may be in doubt.

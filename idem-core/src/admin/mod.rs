@@ -113,8 +113,11 @@ impl Idem {
         let refuse = |kind, why: &str| {
             Error::about(kind, record.effect(), record.key(), why).meeting(Some(record.clone()))
         };
-        if record.state() == State::Running {
-            return Err(refuse(ErrorKind::InProgress, "is running: its lease is live"));
+        if let Some(left) = record.lease_left() {
+            let seconds = left.as_secs() + 1;
+            let why =
+                format!("is running. If its process is dead, it will be in doubt in {seconds} s");
+            return Err(refuse(ErrorKind::InProgress, &why));
         }
         if reason.trim().is_empty() || reason.len().max(by.len()) > MAX_NOTE {
             let why = format!("needs a reason, of at most {MAX_NOTE} bytes, to be resolved");

@@ -207,7 +207,21 @@ impl Effect {
         Ok(Outcome { value, replay: call.replayed })
     }
 
-    /// Runs `body` with the record written in `transaction`, like `tx` with sqlx.
+    /// Runs `body` with the record written in `transaction`, like `tx` with sqlx. `body` must be
+    /// written as an `async` closure.
+    ///
+    /// ```
+    /// # use idem_core::{Effect, Key};
+    /// # async fn credit(tx: &mut sqlx::PgTransaction<'_>, event: &str, cents: i64) -> anyhow::Result<()> {
+    /// let key = Key::builder("credit").field("event", event).build()?;
+    /// let effect = Effect::new(key).check("cents", &cents).forever();
+    /// let credited = effect.run_in_postgres(tx, async |connection| {
+    ///     let query = sqlx::query("UPDATE account SET cents = cents + $1").bind(cents);
+    ///     anyhow::Ok(query.execute(connection).await?.rows_affected())
+    /// });
+    /// assert_eq!(credited.await?.value, 1);
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     ///

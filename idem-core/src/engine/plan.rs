@@ -93,7 +93,7 @@ impl Plan {
         let request = self.request?;
         let Some(idem) = self.store.map(Cow::Owned).or_else(Idem::current) else {
             let fault = "has no store. Call `Idem::open(url)?.install()?` at start-up, or give it \
-                         `store = ..`";
+                         `store = ..`. A test's `Sandbox` serves only its own thread, while it lives";
             let key = &request.key;
             return Err(Error::about(ErrorKind::NoStore, key.effect(), key.hash(), fault));
         };

@@ -46,8 +46,9 @@ impl<T: Serialize + DeserializeOwned> Storable for T {}
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot carry an `idem_core::Error`",
     label = "a refused call is reported through this error type",
-    note = "write `impl From<idem_core::Error> for {Self}`, or with thiserror add a variant \
-            `Idem(#[from] idem_core::Error)`"
+    note = "if the type is yours, write `impl From<idem_core::Error> for {Self}`, or with thiserror \
+            add a variant `Idem(#[from] idem_core::Error)`",
+    note = "otherwise return an error type of your own, or one such as `anyhow::Error`"
 )]
 pub trait FromIdem: From<Error> {}
 

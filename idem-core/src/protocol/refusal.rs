@@ -63,7 +63,8 @@ impl Refusal {
             ),
             Self::InProgress => error(
                 ErrorKind::InProgress,
-                "is still running in another attempt. Retry later, or raise `wait`",
+                "is running in another attempt, or in one that died less than a lease ago. Retry later, \
+                 or raise `wait`",
             ),
             Self::Reentered => error(
                 ErrorKind::InProgress,
@@ -75,7 +76,8 @@ impl Refusal {
                 &format!("is done and will not run again, but its value cannot be replayed: {why}"),
             ),
             Self::Store(cause) => {
-                error(ErrorKind::Store, &format!("met a store failure: {cause}")).caused_by(cause)
+                error(ErrorKind::Store, &format!("could not use its store: {cause}"))
+                    .caused_by(cause)
             }
         };
         error.meeting(met)

@@ -139,6 +139,13 @@ impl Record {
         (self.state() == State::InDoubt).then(|| EventKind::ending(self.0.head.stage))
     }
 
+    /// How long a running record has before it is in doubt, unless its process renews it.
+    #[must_use]
+    pub fn lease_left(&self) -> Option<Duration> {
+        let left = (self.0.head.since + self.0.head.lease).saturating_sub(self.0.now);
+        (self.state() == State::Running).then_some(Duration::from_millis(left))
+    }
+
     /// How many attempts there have been.
     #[must_use]
     pub fn attempts(&self) -> u32 {
