@@ -22,7 +22,7 @@ enum Model {
 
 fn word(rng: &mut Rng) -> String {
     (0..rng.usize(..3))
-        .map(|_| rng.choice(['a', '1', '"', '\\', ',', '\n', 'é']).unwrap())
+        .map(|_| rng.choice(['a', '1', ' ', '"', '\\', ',', '\n', 'é']).unwrap())
         .collect()
 }
 

@@ -278,3 +278,23 @@ fn a_decimal_or_a_set_that_serde_hides_is_refused_instead_of_getting_two_keys() 
     );
     assert_eq!(text(&texts), r#"["1.10","1.10","1.10","10.0.0.10","10"]"#);
 }
+
+#[test]
+fn a_key_has_its_name_equals_by_its_hash_and_shows_no_value() {
+    let key = |value: &str| Key::builder("send").field("to", value).build().unwrap();
+    assert!(key("ana") == key("ana") && key("ana") != key("bo"));
+    assert_eq!(format!("{:?}", key("ana")), format!("Key(\"send\", {})", key("ana")));
+
+    let idem = memory();
+    idem_core::Effect::new(key(&"x".repeat(2000))).store(&idem).run(|_| Ok::<_, Fail>(())).unwrap();
+    assert!(idem.list(Filter::default()).next().unwrap().unwrap().fields().ends_with("…\"}"));
+}
+
+#[test]
+fn a_big_decimal_is_a_number_too() {
+    let big = |text: &str| text.parse::<bigdecimal::BigDecimal>().unwrap();
+    assert_eq!(
+        text(&[big("40.00"), big("4e30"), big("-1.50e-9")]),
+        format!("[40,4{:030},-0.0000000015]", 0)
+    );
+}

@@ -33,11 +33,7 @@ impl Origin {
             KeyHash::of(&[text.as_bytes()]).tail()
         };
         match *self.first.get_or_init(|| (closure, compute())) {
-            (first, hash)
-                if parameters.is_empty() && (std::ptr::eq(first, closure) || first == closure) =>
-            {
-                hash
-            }
+            (first, hash) if parameters.is_empty() && first == closure => hash,
             _ => compute(),
         }
     }
@@ -102,6 +98,12 @@ mod tests {
             "<app::Repo<alloc::string::String>>::save::{closure#0}",
         ];
         assert_eq!(spellings.map(reduced), ["app::Repo String"; 3]);
+    }
+
+    #[test]
+    fn the_hash_is_computed_once() {
+        let origin = Origin { module: "app", first: ("closure", 7).into() };
+        assert_eq!(origin.hash("closure", &[]), 7);
     }
 
     #[test]

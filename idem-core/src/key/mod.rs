@@ -172,12 +172,6 @@ impl KeyBuilder {
     }
 }
 
-impl fmt::Debug for KeyBuilder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("KeyBuilder").finish_non_exhaustive()
-    }
-}
-
 fn utf8(bytes: &[u8]) -> &str {
     str::from_utf8(bytes).expect("only whole characters are written")
 }

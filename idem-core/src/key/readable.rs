@@ -64,3 +64,18 @@ pub(super) fn abridge(object: String) -> String {
     kept.sort();
     format!("{{{}}}", kept.join(","))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_fields_share_what_the_short_ones_leave() {
+        let long = "x".repeat(2000);
+        let short = "y".repeat(300);
+        let object = format!(r#"{{"a":"{long}","b":"{long}","{short}":1,"d":"{short}"}}"#);
+        let lengths: Vec<_> =
+            split(&abridge(object)).values().map(|json| json.get().len()).collect();
+        assert_eq!(lengths, [103, 152, 302, 1]);
+    }
+}

@@ -44,13 +44,14 @@ impl Speaker {
 /// compiler does not promise their spelling, so it is tested once per process.
 pub(super) fn is_set(name: &str) -> Option<bool> {
     static NAMES_TELL: LazyLock<bool> = LazyLock::new(|| {
-        let sets = [
+        let names = [
             type_name::<&HashSet<u8>>(),
             type_name::<&BTreeSet<u8>>(),
             type_name::<&BinaryHeap<u8>>(),
+            type_name::<&Vec<HashSet<u8>>>(),
+            type_name::<&VecDeque<u8>>(),
         ];
-        let lists = [type_name::<&Vec<HashSet<u8>>>(), type_name::<&VecDeque<u8>>()];
-        sets.into_iter().all(names_a_set) && !lists.into_iter().any(names_a_set)
+        names.map(names_a_set) == [true, true, true, false, false]
     });
     NAMES_TELL.then(|| names_a_set(name))
 }

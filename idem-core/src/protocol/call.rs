@@ -127,7 +127,7 @@ impl Call {
         let draft = match (&self.phase, held) {
             (_, Some(held)) if self.probing => rules::renew(held),
             (Phase::Ending(Ending::Done(stage, value)), Some(held)) => {
-                rules::complete(held, *stage, value, request)
+                rules::complete(held, *stage, value)
             }
             (Phase::Ending(Ending::Doubt(stage)), Some(held)) => rules::doubt(held, *stage),
             (Phase::Ending(ending), _) => {
@@ -149,7 +149,8 @@ impl Call {
     ) -> Result<Step, StoreError> {
         let seeking = matches!(self.phase, Phase::Reading | Phase::Reserving);
         let Reply { now, outcome } = reply.inspect_err(|error| {
-            self.unsure |= seeking && op.write.is_some() && error.verdict() == Verdict::Unknown;
+            self.unsure |=
+                matches!(self.phase, Phase::Reserving) && error.verdict() == Verdict::Unknown;
             self.probing =
                 !self.probing && error.verdict() != Verdict::Busy && self.has_a_large_value();
         })?;

@@ -6,6 +6,8 @@
 mod call;
 mod refusal;
 pub(crate) mod rules;
+#[cfg(test)]
+mod tests;
 
 use std::hash::{BuildHasher, RandomState};
 

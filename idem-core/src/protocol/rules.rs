@@ -181,9 +181,9 @@ pub(super) fn renew(held: &Record) -> Draft {
 }
 
 /// `held`, done.
-pub(super) fn complete(held: &Record, stage: Stage, value: &Value, request: &Request) -> Draft {
+pub(super) fn complete(held: &Record, stage: Stage, value: &Value) -> Draft {
     let mut parts = advance(held, stage);
-    parts.head = Head { owner: 0, lease: 0, retention: request.retention, ..parts.head };
+    parts.head = Head { owner: 0, lease: 0, ..parts.head };
     (parts.head.encoding, parts.value) = (value.encoding, &value.bytes);
     Draft::of(parts, 0)
 }

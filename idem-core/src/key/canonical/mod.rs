@@ -4,6 +4,8 @@
 //! it sorts them if need be, and turns the last comma into the bracket.
 
 mod serializer;
+#[cfg(test)]
+mod tests;
 
 use std::cmp::Ordering;
 use std::{error, fmt};
@@ -101,7 +103,7 @@ pub(crate) struct Encoder {
 impl Encoder {
     #[inline]
     pub(crate) fn for_key() -> Self {
-        Self { members: Vec::with_capacity(4), strict: true, ..Self::for_comparison() }
+        Self { strict: true, ..Self::for_comparison() }
     }
 
     #[inline]
@@ -134,7 +136,6 @@ impl Encoder {
         {
             return self.json(text);
         }
-        self.out.reserve(text.len() + 2);
         self.out.push(b'"');
         self.raw(text);
         self.out.push(b'"');
@@ -244,7 +245,7 @@ impl Encoder {
 
     fn close_set(&mut self, mark: Mark) {
         let out = &self.out;
-        self.members[mark.first_member..].sort_unstable_by_key(|m| &out[m.start..m.end - 1]);
+        self.members[mark.first_member..].sort_unstable_by_key(|m| &out[m.start..m.end]);
         self.rewrite(mark, copy);
         self.close(mark, b']');
     }

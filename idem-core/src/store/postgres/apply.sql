@@ -5,7 +5,9 @@ WITH op AS MATERIALIZED (
            -- transaction that holds one key must not stall the batch. NULL means no such write.
            CASE WHEN op.version IS NOT NULL AND met.version IS NULL
                 THEN pg_try_advisory_xact_lock(op.lock) END AS locked
-    FROM unnest($1::bytea[], $2::bigint[], $3::bytea[], $4::bytea[], $5::boolean[], $6::bigint[], $7::bytea[])
+    -- The subqueries hide the arrays' sizes. Knowing them, a caller's session would plan afresh each time.
+    FROM unnest((SELECT $1::bytea[]), (SELECT $2::bigint[]), (SELECT $3::bytea[]), (SELECT $4::bytea[]),
+                (SELECT $5::boolean[]), (SELECT $6::bigint[]), (SELECT $7::bytea[]))
          WITH ORDINALITY AS op (key, lock, expected, version, unsettled, life, data, position)
     -- An update is nearly always made, so it is not worth a read first.
     LEFT JOIN LATERAL (SELECT * FROM {table} WHERE key = op.key AND op.expected IS NULL LIMIT 1) AS met ON true

@@ -151,7 +151,7 @@ impl Table {
     }
 
     /// `None` unless `op` is an update, and is made.
-    async fn update_one(
+    pub(crate) async fn update_one(
         &self,
         connection: &mut PgConnection,
         op: &Op,
