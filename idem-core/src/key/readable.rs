@@ -73,9 +73,10 @@ mod tests {
     fn long_fields_share_what_the_short_ones_leave() {
         let long = "x".repeat(2000);
         let short = "y".repeat(300);
-        let object = format!(r#"{{"a":"{long}","b":"{long}","{short}":1,"d":"{short}"}}"#);
+        let object =
+            format!(r#"{{"a":"{long}","b":"{long}","{short}":"{short:.30}","d":"{short}"}}"#);
         let lengths: Vec<_> =
             split(&abridge(object)).values().map(|json| json.get().len()).collect();
-        assert_eq!(lengths, [103, 152, 302, 1]);
+        assert_eq!(lengths, [95, 140, 302, 32]);
     }
 }
