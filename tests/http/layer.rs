@@ -60,7 +60,7 @@ with_each_client! {
         let server = plain(client).await;
         assert_eq!(server.brief("PATCH", "/pay", &[ANA], "").await, "400 missing-key");
         assert_eq!(server.brief("POST", "/pay", &[ANA, (KEY, "a"), (KEY, "a")], "").await, "400 bad-key");
-        for key in ["", "\"\"", "\" \"", "\"open", "\"a\", \"b\"", "é", &"k".repeat(256)] {
+        for key in ["", "\"\"", "\" \"", "\"open", "\"a\", \"b\"", "é", "a\tb", &"k".repeat(256)] {
             assert_eq!(server.post("/pay", key).await, "400 bad-key", "{key}");
         }
         for headers in [&[(KEY, "a")][..], &[(KEY, "a"), ("customer", "")]] {

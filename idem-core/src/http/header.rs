@@ -16,8 +16,8 @@ pub(super) fn key(headers: &HeaderMap) -> Result<Option<Cow<'_, str>>, Problem> 
     if values.next().is_some() {
         return Err(Problem::BadKey("The request has more than one Idempotency-Key header."));
     }
-    let text =
-        value.to_str().map_err(|_| Problem::BadKey("The key must be printable ASCII."))?.trim();
+    let text = value.to_str().ok().map(str::trim).filter(|text| !text.contains('\t'));
+    let text = text.ok_or(Problem::BadKey("The key must be printable ASCII."))?;
     let key = if text.starts_with('"') {
         let item = sfv::Parser::new(text).parse::<sfv::Item>().ok();
         let key = item.and_then(|item| Some(item.bare_item.as_string()?.as_str().to_owned()));
