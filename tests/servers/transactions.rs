@@ -1,6 +1,9 @@
 //! `tx` on PostgreSQL: an order exists if and only if its record does.
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::process::Command;
+use std::task::Poll;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -203,24 +206,27 @@ async fn a_call_that_is_dropped_at_any_await_touches_nothing_else() {
     let mut tx = connection.begin().await.unwrap();
     // The caller's own rollback leaves a savepoint with the name that idem's will have.
     tx.begin().await.unwrap().rollback().await.unwrap();
-    for polls in 1..20 {
-        order(&idem, &mut tx, 100 + polls, Then::Succeed).await.unwrap();
-        kept.push((100 + polls).to_string());
-        let mut call = Box::pin(order(&idem, &mut tx, 200 + polls, Then::Succeed));
-        for _ in 0..polls {
-            sleep(Duration::from_millis(5)).await;
-            if futures_lite::future::poll_once(&mut call).await.is_some() {
-                break;
+    // Each call gets one await further than the last, until one ends.
+    for awaits in 1..100 {
+        order(&idem, &mut tx, 100 + awaits, Then::Succeed).await.unwrap();
+        kept.push((100 + awaits).to_string());
+        let (mut call, mut left) =
+            (pin!(order(&idem, &mut tx, 200 + awaits, Then::Succeed)), awaits);
+        let ended = poll_fn(|context| {
+            left -= 1;
+            match call.as_mut().poll(context) {
+                Poll::Pending if left > 0 => Poll::Pending,
+                poll => Poll::Ready(poll.map(Result::unwrap).is_ready()),
             }
+        });
+        if ended.await {
+            break;
         }
     }
     tx.commit().await.unwrap();
 
     let orders = execute(&url, "SELECT id::text FROM orders ORDER BY 1");
-    assert!(
-        orders.starts_with(&kept)
-            && orders.contains(&"219".into())
-            && !orders.contains(&"201".into())
-    );
+    assert_eq!(orders[..kept.len()], kept);
+    assert_eq!(orders.last(), Some(&(200 + kept.len()).to_string()));
     assert_orders(&url, &orders.iter().map(String::as_str).collect::<Vec<_>>());
 }
