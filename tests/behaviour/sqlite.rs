@@ -4,10 +4,10 @@ use std::fs;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use idem_core::store::{self, Op, Outcome, Write};
+use idem_core::store::{self, Outcome};
 use idem_core::{ErrorKind, Idem, idempotent};
 use support::kills::{check_kills, read_journal};
-use support::{Fail, File, Ledger, assert_says, fixture, refusal};
+use support::{Fail, File, Ledger, assert_says, fixture, insert, refusal};
 
 const WORKER: &str = env!("CARGO_BIN_EXE_worker");
 
@@ -152,16 +152,6 @@ fn one_bad_request_in_a_batch_fails_alone() {
     let trigger = "CREATE TRIGGER bad BEFORE INSERT ON idem_records WHEN new.data = x'03' \
                    BEGIN SELECT RAISE(ABORT, 'bad row'); END";
     file.connect().execute_batch(trigger).unwrap();
-    let insert = |byte: u8| {
-        let write = Write {
-            expected: None,
-            version: [byte; 16].into(),
-            unsettled: false,
-            life: None,
-            data: vec![byte],
-        };
-        Op { key: [byte; 32].into(), write: Some(write) }
-    };
     let replies = store.apply_batch(&[0, 1, 2, 3, 4].map(insert));
     let written: Vec<_> = replies
         .iter()

@@ -5,10 +5,12 @@ use std::thread;
 use std::time::Duration;
 
 use idem_core::admin::Filter;
-use idem_core::store::{self, Op, Outcome, Write};
+use idem_core::store::{self, Outcome};
 use idem_core::{Effect, ErrorKind, Idem, Key};
 use sqlx::{AssertSqlSafe, Connection, PgConnection, Row};
-use support::{Fail, Ledger, assert_says, eventually, fixture, fresh_store, kind, server, unique};
+use support::{
+    Fail, Ledger, assert_says, eventually, fixture, fresh_store, insert, kind, server, unique,
+};
 
 use crate::pay;
 use crate::server::Server;
@@ -29,17 +31,6 @@ pub(crate) fn database() -> String {
     let (url, name) = (server("POSTGRES"), unique());
     execute(&url, &format!("CREATE DATABASE {name}"));
     format!("{}/{name}", url.rsplit_once('/').unwrap().0)
-}
-
-fn insert(byte: u8) -> Op {
-    let write = Write {
-        expected: None,
-        version: [byte; 16].into(),
-        unsettled: false,
-        life: None,
-        data: vec![byte],
-    };
-    Op { key: [byte; 32].into(), write: Some(write) }
 }
 
 #[test]

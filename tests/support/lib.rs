@@ -12,6 +12,7 @@ use std::sync::{Condvar, Mutex};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
+use idem_core::store::{Op, Write};
 use idem_core::{ErrorKind, Failure, Idem};
 use tempfile::TempDir;
 
@@ -150,6 +151,18 @@ impl File {
     pub fn connect(&self) -> rusqlite::Connection {
         rusqlite::Connection::open(&self.path).unwrap()
     }
+}
+
+/// An insert whose key, version and data are all made of `byte`.
+pub fn insert(byte: u8) -> Op {
+    let write = Write {
+        expected: None,
+        version: [byte; 16].into(),
+        unsettled: false,
+        life: None,
+        data: vec![byte],
+    };
+    Op { key: [byte; 32].into(), write: Some(write) }
 }
 
 /// A name that no other test, or run, has.
