@@ -151,8 +151,9 @@ impl Call {
         let Reply { now, outcome } = reply.inspect_err(|error| {
             self.unsure |=
                 matches!(self.phase, Phase::Reserving) && error.verdict() == Verdict::Unknown;
-            self.probing =
-                !self.probing && error.verdict() != Verdict::Busy && self.has_a_large_value();
+            self.probing = !self.probing
+                && error.verdict() != Verdict::Busy
+                && self.has_a_large_value_to_land();
         })?;
         match (outcome, op.write) {
             (Outcome::Found(row), _) => self.found(row, now),
@@ -236,8 +237,10 @@ impl Call {
         }
     }
 
-    fn has_a_large_value(&self) -> bool {
+    /// Not once it is seen to have landed: a probe would turn the done record back into running.
+    fn has_a_large_value_to_land(&self) -> bool {
         matches!(self.ending(), Some(Ending::Done(_, value)) if value.bytes.len() >= LARGE)
+            && !self.held.as_ref().is_some_and(|held| held.head().stage.is_done())
     }
 
     /// Without this the key would lapse into doubt, and a known success could be run again.

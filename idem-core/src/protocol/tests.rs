@@ -206,3 +206,18 @@ fn a_key_whose_ttl_ran_out_starts_clean_and_only_such_keys_have_a_generation() {
     lasting.holder(Retention::Unstated);
     assert_eq!(lasting.record().unwrap().attempt().key(), key().to_string());
 }
+
+#[test]
+fn a_large_value_that_has_landed_is_never_turned_back_into_running() {
+    let bench = Bench::new();
+    let mut call = bench.holder(Retention::Forever);
+    call.end(success(64 << 10));
+    let op = call.op();
+    bench.store.apply_at(&op, bench.now).unwrap();
+    assert!(call.observe(op, Err(StoreError::unknown("lost"))).is_err());
+    assert!(matches!(bench.step(&mut call), Step::Again), "it finds its own result");
+
+    assert!(answer(&mut call, Err(StoreError::unknown("the rewrite fails"))).is_err());
+    bench.step(&mut call);
+    assert_eq!(bench.record().unwrap().state(), State::Done);
+}
