@@ -9,7 +9,7 @@ use crate::record::format::{Retention, Stage};
 use crate::record::history::EventKind;
 use crate::record::{Record, State};
 use crate::store::memory::Memory;
-use crate::store::{Op, Outcome, Reply, StoreError, Verdict, Version};
+use crate::store::{Op, Outcome, Reply, Row, StoreError, Verdict, Version, Write};
 use crate::time::Millis;
 use crate::value::{Encoding, Value};
 
@@ -220,4 +220,22 @@ fn a_large_value_that_has_landed_is_never_turned_back_into_running() {
     assert!(answer(&mut call, Err(StoreError::unknown("the rewrite fails"))).is_err());
     bench.step(&mut call);
     assert_eq!(bench.record().unwrap().state(), State::Done);
+}
+
+#[test]
+fn erasing_a_done_record_drops_the_hashes_of_its_arguments() {
+    let (bench, mut request) = (Bench::new(), Request::new(key()));
+    request.checks.add_bytes(key().hash(), "card", b"4242");
+    let mut call = Call::new(Arc::new(request), Terms { lease: LEASE, local: false });
+    bench.run(&mut call);
+    let hashes_after_erasing = || {
+        let record = bench.record().unwrap();
+        let Write { version, data, .. } = rules::erase(&record).fenced(None, record.version());
+        let erased =
+            Record::decode(record.key(), Row { version, written_at: bench.now, data }, bench.now);
+        !erased.unwrap().parts().checks.is_empty()
+    };
+    assert!(hashes_after_erasing(), "an unsettled record must still refuse another payload");
+    bench.end(call, success(1));
+    assert!(!hashes_after_erasing());
 }
