@@ -10,7 +10,8 @@ use sha2::{Digest, Sha256};
 pub struct KeyHash([u8; 32]);
 
 impl KeyHash {
-    pub(crate) fn of(parts: &[&[u8]]) -> Self {
+    #[inline]
+    pub(crate) fn of<const N: usize>(parts: &[&[u8]; N]) -> Self {
         let mut hasher = Sha256::new();
         for part in parts {
             hasher.update(part);

@@ -12,6 +12,7 @@ pub use crate::compare::probe::{Comparable, Probe};
 pub use crate::engine::plan::Plan;
 pub use crate::engine::run::{Run, carry};
 pub use crate::engine::types::{FromIdem, Keep, Storable, types};
+pub use crate::key::fields::{Fields, Order};
 pub use crate::sync::block_on;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub use crate::tx::Enlisted;

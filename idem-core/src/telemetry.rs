@@ -2,19 +2,29 @@
 
 use std::time::Instant;
 
-use tracing::{Span, field};
+use tracing::level_filters::LevelFilter;
+use tracing::{Level, Span, field};
 
 use crate::error::{Error, ErrorKind};
 use crate::key::Key;
 
+/// Where another crate turns on tracing's `log` feature, even a disabled span is costly to make and
+/// to record to. Hence the tests here and below.
+#[inline]
 pub(crate) fn span(key: &Key) -> Span {
+    if LevelFilter::current() >= Level::INFO { enabled_span(key) } else { Span::none() }
+}
+
+fn enabled_span(key: &Key) -> Span {
     let (outcome, attempt) = (field::Empty, field::Empty);
     tracing::info_span!(target: "idem", "effect", effect = key.effect(), %key, outcome, attempt)
 }
 
 /// Every call that has a key and a store ends in one of these.
 pub(crate) fn outcome(span: &Span, key: &Key, outcome: &'static str, attempt: u32) {
-    span.record("outcome", outcome).record("attempt", attempt);
+    if !span.is_disabled() {
+        span.record("outcome", outcome).record("attempt", attempt);
+    }
     tracing::debug!(target: "idem", parent: span, effect = key.effect(), %key, outcome, attempt, "call ended");
     #[cfg(feature = "metrics")]
     metrics::counter!("idem_calls_total", "effect" => key.effect().to_owned(), "outcome" => outcome)

@@ -17,7 +17,7 @@ pub(crate) fn millis(span: Duration) -> Millis {
 }
 
 pub(crate) fn system_now() -> Millis {
-    let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    let since_epoch = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
     since_epoch.as_secs() * 1000 + Millis::from(since_epoch.subsec_millis())
 }
 

@@ -25,7 +25,7 @@ impl Checks {
     ) -> Result<(), Unencodable> {
         let mut encoder = Encoder::for_comparison();
         encoder.value(value)?;
-        self.add_bytes(key, name, &encoder.finish());
+        self.add_bytes(key, name, &encoder.take());
         Ok(())
     }
 

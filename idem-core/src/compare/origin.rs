@@ -2,6 +2,7 @@
 //! mentions.
 
 use std::fmt::{Display, Write};
+use std::ptr;
 use std::sync::OnceLock;
 
 use crate::hash::KeyHash;
@@ -23,6 +24,7 @@ impl Origin {
 
     /// `closure` is the type name of a closure in the function, which spells out `Self` even where
     /// there is no receiver.
+    #[inline]
     pub(crate) fn hash(&self, closure: &'static str, parameters: &[&dyn Display]) -> u64 {
         let compute = || {
             let mut text = format!("{};{}", self.module, reduce(owner(closure)));
@@ -33,7 +35,11 @@ impl Origin {
             KeyHash::of(&[text.as_bytes()]).tail()
         };
         match *self.first.get_or_init(|| (closure, compute())) {
-            (first, hash) if parameters.is_empty() && first == closure => hash,
+            (first, hash)
+                if parameters.is_empty() && (ptr::eq(first, closure) || first == closure) =>
+            {
+                hash
+            }
             _ => compute(),
         }
     }

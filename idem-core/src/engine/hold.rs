@@ -2,16 +2,15 @@
 
 use std::{mem, thread};
 
+use super::inline::{self, Inline};
 use super::scope::Scope;
 use crate::attempt::Attempt;
 use crate::driver::{Answer, JobId, Pending};
 use crate::error::Error;
-use crate::protocol::{Call, Ending, Grant, Refusal, Step};
+use crate::protocol::{Ending, Grant, Refusal};
 use crate::record::Record;
 use crate::record::format::Stage;
-use crate::store::memory::Memory;
 use crate::store::{Site, StoreError};
-use crate::time::system_now;
 
 pub(crate) struct Hold {
     pub(crate) scope: Scope,
@@ -23,12 +22,13 @@ pub(crate) struct Hold {
 
 /// Where the call's side of the protocol is.
 enum Link {
-    Inline(Box<Call>),
+    Inline(Inline),
     Queued(JobId),
     Ended,
 }
 
 impl Hold {
+    #[inline]
     pub(crate) fn new(scope: Scope) -> Self {
         let grant = Grant { number: 0, generation: 0, doubt: None };
         Self { scope, grant, body_started: false, link: Link::Ended }
@@ -60,20 +60,13 @@ impl Hold {
     /// The answer at once from the memory store, or else the promise of one from the driver.
     fn begin(&mut self) -> Result<Result<Answer, Pending>, StoreError> {
         let idem = &self.scope.idem.0;
-        let mut call = self.scope.call();
-        if let Site::Memory(memory) = &idem.site {
-            match run_inline(&mut call, memory)? {
-                Step::Granted(grant) => {
-                    self.link = Link::Inline(Box::new(call));
-                    return Ok(Ok(Answer::Granted(grant)));
-                }
-                Step::Replay(record) => return Ok(Ok(Answer::Replay(record))),
-                Step::Refused(error) => return Ok(Ok(Answer::Refused(error))),
-                // Waiting takes a timer, which the driver has.
-                _ => {}
-            }
+        if let Site::Memory(memory) = &idem.site
+            && let Some((answer, holder)) = inline::reserve(&self.scope, memory)?
+        {
+            self.link = holder.map_or(Link::Ended, Link::Inline);
+            return Ok(Ok(answer));
         }
-        let (id, pending) = idem.driver.submit(Box::new(call))?;
+        let (id, pending) = idem.driver.submit(Box::new(self.scope.call()))?;
         self.link = Link::Queued(id);
         Ok(Err(pending))
     }
@@ -84,14 +77,13 @@ impl Hold {
 
     /// Starts storing `ending`. It is stored whether or not the result is passed to
     /// [`confirm`](Self::confirm).
+    #[inline]
     pub(crate) fn end(&mut self, ending: Ending) -> Option<Pending> {
         let idem = &self.scope.idem.0;
         match (mem::replace(&mut self.link, Link::Ended), &idem.site) {
             (Link::Queued(id), _) => Some(idem.driver.end(id, ending)),
-            (Link::Inline(mut call), Site::Memory(memory)) => {
-                call.end(ending);
-                // The row exists, so the store cannot be too full for it.
-                drop(run_inline(&mut call, memory));
+            (Link::Inline(holder), Site::Memory(memory)) => {
+                holder.end(&self.scope, memory, ending);
                 idem.driver.wake(self.scope.request.key.hash());
                 None
             }
@@ -100,6 +92,7 @@ impl Hold {
     }
 
     /// [`end`](Self::end), reported as the call's outcome.
+    #[inline]
     pub(crate) fn conclude(&mut self, ending: Ending) -> Option<Pending> {
         self.scope.report_ending(&ending, self.grant.number);
         self.end(ending)
@@ -126,17 +119,5 @@ impl Drop for Hold {
             true if thread::panicking() => Ending::Doubt(Stage::Panicked),
             true => Ending::Doubt(Stage::Dropped),
         });
-    }
-}
-
-fn run_inline(call: &mut Call, memory: &Memory) -> Result<Step, StoreError> {
-    let now = system_now();
-    loop {
-        let op = call.op();
-        let reply = memory.apply_at(&op, now);
-        match call.observe(op, reply)? {
-            Step::Again => {}
-            step => return Ok(step),
-        }
     }
 }

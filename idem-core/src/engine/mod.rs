@@ -8,6 +8,7 @@
 #[cfg(feature = "tokio")]
 pub(crate) mod detach;
 pub(crate) mod hold;
+mod inline;
 pub(crate) mod plan;
 pub(crate) mod run;
 pub(crate) mod scope;

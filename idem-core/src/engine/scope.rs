@@ -29,6 +29,7 @@ pub(crate) struct Scope {
 
 impl Scope {
     /// Fails if the effect is calling itself.
+    #[inline]
     pub(crate) fn new(idem: Cow<'static, Idem>, request: Arc<Request>) -> Result<Self, Error> {
         let scope = Self { idem, span: telemetry::span(&request.key), request };
         if RUNNING.try_with(|running| running.borrow().contains(&scope.identity())) == Ok(true) {

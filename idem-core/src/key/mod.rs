@@ -1,17 +1,18 @@
 //! Keys: what identifies an effect. `docs/keys.md` gives the format.
 
 pub(crate) mod canonical;
+pub(crate) mod fields;
 pub(crate) mod number;
 pub(crate) mod readable;
 mod recognize;
 
-use std::borrow::Cow;
 use std::fmt;
 
 use serde::Serialize;
 
-use self::canonical::{Encoder, Mark};
-use crate::error::{Error, ErrorKind};
+use self::fields::{Fields, Order};
+use self::readable::Abridgement;
+use crate::error::Error;
 use crate::hash::KeyHash;
 
 /// What identifies an effect: its name and its fields. It is displayed as its hash, in hex.
@@ -35,20 +36,15 @@ pub struct Key {
     /// Where the text starts, and where its fields do.
     text: usize,
     fields: usize,
-    redacted: Vec<String>,
+    /// `None` where the fields are kept just as the text has them.
+    abridgement: Option<Box<Abridgement>>,
 }
 
 impl Key {
     /// Starts a key for the effect called `effect`.
     #[inline]
     pub fn builder(effect: &str) -> KeyBuilder {
-        let mut encoder = Encoder::for_key();
-        encoder.raw(effect);
-        encoder.raw("[");
-        encoder.string(effect);
-        encoder.raw(",");
-        let fields = encoder.open(b'{').start;
-        KeyBuilder { encoder, effect: effect.len(), fields, redacted: Vec::new(), fault: None }
+        KeyBuilder(Fields::new(effect, Order::Any))
     }
 
     /// The effect's name.
@@ -74,14 +70,10 @@ impl Key {
     }
 
     /// The fields as a record keeps them: a JSON object.
-    pub(crate) fn readable(&self) -> Cow<'_, [u8]> {
+    #[inline]
+    pub(crate) fn readable(&self) -> &[u8] {
         let fields = &self.buffer[self.fields..self.buffer.len() - 1];
-        if fields.len() <= readable::LIMIT && self.redacted.is_empty() {
-            return fields.into();
-        }
-        readable::abridge(readable::redact(utf8(fields), &self.redacted, self.hash))
-            .into_bytes()
-            .into()
+        self.abridgement.as_ref().map_or(fields, |abridgement| abridgement.of(fields, self.hash))
     }
 }
 
@@ -107,68 +99,31 @@ impl fmt::Debug for Key {
 
 /// Collects the fields of a [`Key`], in any order.
 #[must_use]
-pub struct KeyBuilder {
-    encoder: Encoder,
-    effect: usize,
-    /// Where the fields start in the text.
-    fields: usize,
-    redacted: Vec<String>,
-    fault: Option<Box<str>>,
-}
+pub struct KeyBuilder(Fields);
 
 impl KeyBuilder {
     /// Adds a field. One that is `None` is left out.
     #[inline]
     pub fn field<T: Serialize + ?Sized>(mut self, name: &str, value: &T) -> Self {
-        if self.fault.is_none()
-            && let Err(cause) = self.encoder.field(name, value)
-        {
-            self.fault = Some(format!("its field `{}` {cause}", name.escape_debug()).into());
-        }
+        self.0.field(name, value);
         self
     }
 
     /// Adds a field that is hashed, but not stored readably.
     pub fn redacted<T: Serialize + ?Sized>(mut self, name: &str, value: &T) -> Self {
-        self.redacted.push(name.to_owned());
-        self.field(name, value)
+        self.0.redacted(name, value);
+        self
     }
 
     /// Finishes the key.
     ///
     /// # Errors
     ///
-    /// [`BadKey`](ErrorKind::BadKey), if a field cannot be encoded faithfully, two share a name,
+    /// [`BadKey`](crate::ErrorKind::BadKey), if a field cannot be encoded faithfully, two share a name,
     /// or all are `None` or empty.
     #[inline]
     pub fn build(mut self) -> Result<Key, Error> {
-        let fault = self.fault.take().map(String::from).or_else(|| self.close().err());
-        let buffer = self.encoder.finish();
-        if let Some(fault) = fault {
-            let effect = utf8(&buffer[..self.effect]).escape_debug();
-            return Err(Error::new(
-                ErrorKind::BadKey,
-                format!("effect `{effect}` has no usable key: {fault}"),
-            ));
-        }
-
-        let hash = KeyHash::of(&[&buffer[self.effect..]]);
-        Ok(Key { hash, buffer, text: self.effect, fields: self.fields, redacted: self.redacted })
-    }
-
-    fn close(&mut self) -> Result<(), String> {
-        if self.effect == 0 {
-            return Err("its name is empty".into());
-        }
-        let fields = Mark::outermost(self.fields);
-        if self.encoder.all_empty(fields) {
-            return Err("every field is `None` or empty, so all such calls would be one effect. \
-                        Add a field that identifies it"
-                .into());
-        }
-        self.encoder.close_object(fields).map_err(|cause| format!("it {cause}"))?;
-        self.encoder.raw("]");
-        Ok(())
+        self.0.build()
     }
 }
 

@@ -1,16 +1,38 @@
 //! The fields as a record keeps them, for the person who must settle a doubt.
 
 use std::collections::BTreeMap;
+use std::mem;
+use std::sync::OnceLock;
 
 use serde_json::value::RawValue;
 
+use super::utf8;
 use crate::hash::KeyHash;
 
 /// The most bytes that the readable fields take.
-pub(super) const LIMIT: usize = 1024;
+const LIMIT: usize = 1024;
 
 /// How the JSON text of a redacted value starts.
 pub(crate) const REDACTED: &str = "\"redacted:";
+
+/// Fields that are too long to keep whole, or partly redacted. A replay may never need them.
+#[derive(Clone)]
+pub(super) struct Abridgement {
+    redacted: Vec<String>,
+    text: OnceLock<String>,
+}
+
+impl Abridgement {
+    #[inline]
+    pub(super) fn if_needed(object_len: usize, redacted: &mut Vec<String>) -> Option<Box<Self>> {
+        let is_needed = object_len > LIMIT || !redacted.is_empty();
+        is_needed.then(|| Box::new(Self { redacted: mem::take(redacted), text: OnceLock::new() }))
+    }
+
+    pub(super) fn of(&self, object: &[u8], key: KeyHash) -> &[u8] {
+        self.text.get_or_init(|| abridge(redact(utf8(object), &self.redacted, key))).as_bytes()
+    }
+}
 
 /// Splits a JSON object into its names and the JSON text of each value.
 pub(crate) fn split(object: &str) -> BTreeMap<String, &RawValue> {
@@ -25,7 +47,7 @@ pub(crate) fn redaction(key: KeyHash, json: &str) -> String {
 }
 
 /// Replaces the values of the fields called `names`.
-pub(super) fn redact(object: &str, names: &[String], key: KeyHash) -> String {
+fn redact(object: &str, names: &[String], key: KeyHash) -> String {
     let (mut out, mut copied) = (String::with_capacity(object.len() + 32 * names.len()), 0);
     // Both the map and the text are in the order of the names.
     for (_, value) in split(object).into_iter().filter(|(name, _)| names.contains(name)) {
@@ -38,7 +60,7 @@ pub(super) fn redact(object: &str, names: &[String], key: KeyHash) -> String {
 
 /// Fits the object into [`LIMIT`]. The shortest fields go in first, because those are the ids that
 /// people search by.
-pub(super) fn abridge(object: String) -> String {
+fn abridge(object: String) -> String {
     if object.len() <= LIMIT {
         return object;
     }

@@ -85,9 +85,9 @@ impl Call {
         Self {
             request,
             terms,
-            token: 0,
+            token: token(),
             revision: 0,
-            phase: if terms.local { Phase::Reading } else { Phase::Reserving },
+            phase: Phase::Reserving,
             expected: None,
             prior: None,
             held: None,
@@ -95,6 +95,10 @@ impl Call {
             probing: false,
             strikes: 0,
         }
+    }
+
+    pub(super) fn with_token(self, token: u64) -> Self {
+        Self { token, ..self }
     }
 
     pub(crate) fn request(&self) -> &Arc<Request> {
@@ -119,15 +123,12 @@ impl Call {
         if matches!(self.phase, Phase::Reading) {
             return Op { key, write: None };
         }
-        if self.token == 0 {
-            self.token = token();
-        }
         let (request, terms, token) = (&*self.request, self.terms, self.token);
         let (prior, held) = (self.prior.as_ref(), self.held.as_ref());
         let draft = match (&self.phase, held) {
             (_, Some(held)) if self.probing => rules::renew(held),
             (Phase::Ending(Ending::Done(stage, value)), Some(held)) => {
-                rules::complete(held, *stage, value)
+                rules::complete(held.parts(), *stage, value)
             }
             (Phase::Ending(Ending::Doubt(stage)), Some(held)) => rules::doubt(held, *stage),
             (Phase::Ending(ending), _) => {
@@ -209,7 +210,7 @@ impl Call {
             record.head().owner == self.token && record.head().stage == Stage::Running
         };
         let record = match record {
-            Some(record) if self.token != 0 && is_ours(&record) => {
+            Some(record) if is_ours(&record) => {
                 self.hold(record);
                 self.phase = Phase::Confirming;
                 return Step::Again;

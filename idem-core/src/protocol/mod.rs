@@ -8,11 +8,13 @@ mod refusal;
 pub(crate) mod rules;
 #[cfg(test)]
 mod tests;
+mod uncontested;
 
 use std::hash::{BuildHasher, RandomState};
 
 pub(crate) use self::call::{Call, Grant, Step};
 pub(crate) use self::refusal::Refusal;
+pub(crate) use self::uncontested::Uncontested;
 use crate::compare::Checks;
 use crate::key::Key;
 use crate::record::format::{Retention, Stage};
@@ -49,8 +51,8 @@ impl Request {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Terms {
     pub(crate) lease: Millis,
-    /// The store lives and dies with this process. So no holder can vanish, no request can arrive
-    /// late, and a read costs less than preparing a write.
+    /// The store lives and dies with this process. So no holder can vanish, and no request can
+    /// arrive late.
     pub(crate) local: bool,
 }
 

@@ -18,7 +18,7 @@ use super::{Ending, Refusal, Request, Terms};
 use crate::record::format::{AT_WRITE, Head, Parts, Retention, Stage};
 use crate::record::history::{EventKind, History};
 use crate::record::{Record, State};
-use crate::store::{Version, Write};
+use crate::store::{Version, Write, memory};
 use crate::time::{DAY, LONGEST, Millis};
 use crate::value::{Encoding, Value};
 
@@ -28,7 +28,7 @@ const FENCE_LIFE: Millis = 60 * 60 * 1000;
 static HOST: LazyLock<String> =
     LazyLock::new(|| hostname::get().unwrap_or_default().to_string_lossy().into_owned());
 
-pub(super) enum Decision {
+pub(crate) enum Decision {
     Reserve,
     Replay,
     Wait,
@@ -36,7 +36,7 @@ pub(super) enum Decision {
 }
 
 /// What a call does on meeting `record`.
-pub(super) fn decide(record: &Record, request: &Request) -> Decision {
+pub(crate) fn decide(record: &Record, request: &Request) -> Decision {
     let state = record.state_under(request.retention);
     if state != State::Free
         && let Some(mismatch) = mismatch(record, request)
@@ -99,6 +99,7 @@ pub(crate) struct Draft {
 
 impl Draft {
     /// `now` matters only to a done record whose completion was an earlier write.
+    #[inline]
     fn of(mut parts: Parts<'_>, now: Millis) -> Self {
         let head = &mut parts.head;
         if head.erased {
@@ -112,9 +113,10 @@ impl Draft {
         let age = if head.since == AT_WRITE { 0 } else { now.saturating_sub(head.since) };
         let ttl = head.retention.span().filter(|_| head.stage.is_done());
         let (unsettled, life) = (head.stage.is_unsettled(), ttl.map(|ttl| ttl.saturating_sub(age)));
-        Self { unsettled, life, data: parts.encode() }
+        Self { unsettled, life, data: parts.encode(memory::TRAILER) }
     }
 
+    #[inline]
     pub(crate) fn fenced(self, expected: Option<Version>, version: Version) -> Write {
         Write { expected, version, unsettled: self.unsettled, life: self.life, data: self.data }
     }
@@ -127,23 +129,7 @@ pub(super) fn reserve(
     terms: Terms,
     token: u64,
 ) -> Draft {
-    let fields = request.key.readable();
-    let mut parts = Parts {
-        head: Head {
-            owner: token,
-            attempts: 1,
-            lease: if terms.local { LONGEST } else { terms.lease },
-            retention: request.retention,
-            origin: request.origin,
-            ..Head::new(Stage::Running, generation(prior, request, token))
-        },
-        effect: request.key.effect_bytes(),
-        fields: &fields,
-        checks: request.checks.as_bytes(),
-        host: if terms.local { b"" } else { HOST.as_bytes() },
-        history: b"",
-        value: b"",
-    };
+    let mut parts = first_attempt(prior, request, terms, token);
     let Some(prior) = prior.filter(|prior| has_a_past(prior)) else { return Draft::of(parts, 0) };
 
     let old = prior.parts();
@@ -159,6 +145,32 @@ pub(super) fn reserve(
     Draft::of(Parts { history: &history.encode(), ..parts }, 0)
 }
 
+/// A reservation that starts clean.
+#[inline]
+pub(super) fn first_attempt<'a>(
+    prior: Option<&Record>,
+    request: &'a Request,
+    terms: Terms,
+    token: u64,
+) -> Parts<'a> {
+    Parts {
+        head: Head {
+            owner: token,
+            attempts: 1,
+            lease: if terms.local { LONGEST } else { terms.lease },
+            retention: request.retention,
+            origin: request.origin,
+            ..Head::new(Stage::Running, generation(prior, request, token))
+        },
+        effect: request.key.effect_bytes(),
+        fields: request.key.readable(),
+        checks: request.checks.as_bytes(),
+        host: if terms.local { b"" } else { HOST.as_bytes() },
+        history: b"",
+        value: b"",
+    }
+}
+
 /// Whether the next attempt continues this record's story, instead of starting clean.
 fn has_a_past(record: &Record) -> bool {
     let stage = record.head().stage;
@@ -167,7 +179,8 @@ fn has_a_past(record: &Record) -> bool {
 
 /// An effect without a `ttl` happens once, so it needs no generation, and its provider key is the
 /// same even if the store forgets it.
-fn generation(prior: Option<&Record>, request: &Request, token: u64) -> u64 {
+#[inline]
+pub(super) fn generation(prior: Option<&Record>, request: &Request, token: u64) -> u64 {
     match prior.map(Record::head) {
         Some(head) if !head.stage.is_done() => head.generation,
         None if request.retention.span().is_none() => 0,
@@ -177,11 +190,12 @@ fn generation(prior: Option<&Record>, request: &Request, token: u64) -> u64 {
 
 /// `held`, with its lease begun anew.
 pub(super) fn renew(held: &Record) -> Draft {
-    Draft::of(advance(held, Stage::Running), 0)
+    Draft::of(advance(held.parts(), Stage::Running), 0)
 }
 
 /// `held`, done.
-pub(super) fn complete(held: &Record, stage: Stage, value: &Value) -> Draft {
+#[inline]
+pub(super) fn complete(held: Parts<'_>, stage: Stage, value: &Value) -> Draft {
     let mut parts = advance(held, stage);
     parts.head = Head { owner: 0, lease: 0, ..parts.head };
     (parts.head.encoding, parts.value) = (value.encoding, &value.bytes);
@@ -190,11 +204,11 @@ pub(super) fn complete(held: &Record, stage: Stage, value: &Value) -> Draft {
 
 /// `held`, in doubt.
 pub(super) fn doubt(held: &Record, stage: Stage) -> Draft {
-    Draft::of(advance(held, stage), 0)
+    Draft::of(advance(held.parts(), stage), 0)
 }
 
-fn advance(record: &Record, stage: Stage) -> Parts<'_> {
-    let parts = record.parts();
+#[inline]
+fn advance(parts: Parts<'_>, stage: Stage) -> Parts<'_> {
     Parts { head: Head { stage, since: AT_WRITE, logged: false, ..parts.head }, ..parts }
 }
 
@@ -250,7 +264,7 @@ pub(crate) fn resolve(record: &Record, value: Option<&Value>, by: &str, reason: 
     let by = format!("{by}@{}", *HOST);
     history.push(record.now(), EventKind::ending(stage), record.attempts(), &by, reason);
 
-    let mut parts = advance(record, stage);
+    let mut parts = advance(record.parts(), stage);
     parts.head.logged = true;
     (parts.head.encoding, parts.value) = (Encoding::Absent, b"");
     if let Some(value) = value {

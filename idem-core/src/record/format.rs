@@ -1,7 +1,6 @@
 //! A record's bytes: a run of MessagePack integers, then six sections. `docs/formats.md` lists them.
 
 use rmp::decode::read_int;
-use rmp::encode::write_uint;
 
 use crate::time::{LONGEST, Millis};
 use crate::value::Encoding;
@@ -144,98 +143,135 @@ impl<'a> Parts<'a> {
         Self { head, effect, fields, checks, host, history, value }
     }
 
-    pub(crate) fn encode(&self) -> Vec<u8> {
+    /// The record's bytes, with room for exactly `spare` more.
+    pub(crate) fn encode(&self, spare: usize) -> Vec<u8> {
         let head = &self.head;
         let retention = match head.retention {
             Retention::Unstated => 0,
             Retention::Forever => 1,
             Retention::For(span) => span + 2,
         };
-        let numbers = [
-            FORMAT,
-            head.stage as u64,
-            head.owner,
-            head.generation,
-            head.attempts.into(),
-            head.started,
-            head.since,
-            head.lease,
-            retention,
-            head.origin,
-            head.encoding as u64,
-            u64::from(head.erased) | u64::from(head.logged) << 1,
-        ];
         let sections = [self.effect, self.fields, self.checks, self.host, self.history, self.value];
-        let lengths = sections.map(|section| section.len() as u64);
+        let mut numbers = Numbers { bytes: [0; _], len: 0 };
+        numbers.push(FORMAT);
+        numbers.push(head.stage as u64);
+        numbers.push(head.owner);
+        numbers.push(head.generation);
+        numbers.push(head.attempts.into());
+        numbers.push(head.started);
+        numbers.push(head.since);
+        numbers.push(head.lease);
+        numbers.push(retention);
+        numbers.push(head.origin);
+        numbers.push(head.encoding as u64);
+        numbers.push(u64::from(head.erased) | u64::from(head.logged) << 1);
+        for section in &sections {
+            numbers.push(section.len() as u64);
+        }
+        let numbers = &numbers.bytes[..numbers.len];
 
         let size = sections.iter().map(|section| section.len()).sum::<usize>();
-        let mut out = Vec::with_capacity(size + 9 * (numbers.len() + lengths.len()));
-        for number in numbers.iter().chain(&lengths) {
-            write_number(&mut out, *number);
-        }
-        for section in sections {
-            out.extend_from_slice(section);
+        let mut out = Vec::with_capacity(numbers.len() + size + spare);
+        out.extend_from_slice(numbers);
+        for section in &sections {
+            if !section.is_empty() {
+                out.extend_from_slice(section);
+            }
         }
         out
     }
 }
 
 /// Replaces [`AT_WRITE`] with `written_at`, so that a later rewrite keeps the time.
+#[inline]
 pub(crate) fn decode(mut data: &[u8], written_at: Millis) -> Result<(Head, Sections), Undecodable> {
-    match read_number(&mut data) {
-        Some(FORMAT) => decode_current(data, written_at).ok_or(Undecodable::Corrupt),
-        Some(format) if format > FORMAT => Err(Undecodable::Newer(format)),
+    match read_numbers(&mut data) {
+        Some([FORMAT]) => decode_current(data, written_at).ok_or(Undecodable::Corrupt),
+        Some([format]) if format > FORMAT => Err(Undecodable::Newer(format)),
         _ => Err(Undecodable::Corrupt),
     }
 }
 
+#[inline]
 fn decode_current(mut data: &[u8], written_at: Millis) -> Option<(Head, Sections)> {
-    let mut number = || read_number(&mut data);
+    let [
+        stage,
+        owner,
+        generation,
+        attempts,
+        started,
+        since,
+        lease,
+        retention,
+        origin,
+        encoding,
+        flags,
+        lengths @ ..,
+    ] = read_numbers::<17>(&mut data)?;
     let bounded = |span: Millis| (span <= LONGEST).then_some(span);
     let time = |time| bounded(if time == AT_WRITE { written_at } else { time });
-    let mut head = Head {
-        stage: *Stage::ALL.get(usize::try_from(number()?).ok()?)?,
-        owner: number()?,
-        generation: number()?,
-        attempts: number()?.try_into().ok()?,
-        started: time(number()?)?,
-        since: time(number()?)?,
-        lease: bounded(number()?)?,
-        retention: match number()? {
+    let head = Head {
+        stage: *Stage::ALL.get(usize::try_from(stage).ok()?)?,
+        owner,
+        generation,
+        attempts: attempts.try_into().ok()?,
+        started: time(started)?,
+        since: time(since)?,
+        lease: bounded(lease)?,
+        retention: match retention {
             0 => Retention::Unstated,
             1 => Retention::Forever,
             span => Retention::For(bounded(span - 2)?),
         },
-        origin: number()?,
-        encoding: *Encoding::ALL.get(usize::try_from(number()?).ok()?)?,
-        erased: false,
-        logged: false,
+        origin,
+        encoding: *Encoding::ALL.get(usize::try_from(encoding).ok()?)?,
+        erased: flags & 1 != 0,
+        logged: flags & 2 != 0,
     };
-    let flags = number()?;
-    (head.erased, head.logged) = (flags & 1 != 0, flags & 2 != 0);
 
     let mut sections = Sections::default();
-    for length in &mut sections {
-        *length = number()?.try_into().ok()?;
+    for (section, length) in sections.iter_mut().zip(lengths) {
+        *section = length.try_into().ok()?;
     }
-    let size: u64 = sections.into_iter().map(u64::from).sum();
-    (size == data.len() as u64).then_some((head, sections))
+    (lengths.iter().sum::<u64>() == data.len() as u64).then_some((head, sections))
 }
 
-/// Most of a record's numbers are below 128, which MessagePack writes as themselves.
+/// A record's numbers as MessagePack. Through `rmp` and `io::Write` they took a tenth of a first call
+/// in memory.
+struct Numbers {
+    bytes: [u8; 18 * 9],
+    len: usize,
+}
+
+impl Numbers {
+    #[inline(always)]
+    #[expect(clippy::inline_always, reason = "most calls then reduce to one store")]
+    fn push(&mut self, number: u64) {
+        let (marker, width) = match number {
+            ..0x80 => (number.to_le_bytes()[0], 0),
+            0x80..0x100 => (0xcc, 1),
+            0x100..0x1_0000 => (0xcd, 2),
+            0x1_0000..0x1_0000_0000 => (0xce, 4),
+            _ => (0xcf, 8),
+        };
+        let at = self.len;
+        self.bytes[at] = marker;
+        if width > 0 {
+            self.bytes[at + 1..at + 9].copy_from_slice(&(number << (64 - 8 * width)).to_be_bytes());
+        }
+        self.len += 1 + width;
+    }
+}
+
 #[inline]
-fn write_number(out: &mut Vec<u8>, number: u64) {
-    match u8::try_from(number) {
-        Ok(small @ ..0x80) => out.push(small),
-        _ => _ = write_uint(out, number).expect("a Vec takes any write"),
+fn read_numbers<const N: usize>(data: &mut &[u8]) -> Option<[u64; N]> {
+    let (mut numbers, mut rest) = ([0; N], *data);
+    for number in &mut numbers {
+        (*number, rest) = match rest {
+            [small @ ..0x80, rest @ ..] => ((*small).into(), rest),
+            mut large => (read_int(&mut large).ok()?, large),
+        };
     }
-}
-
-#[inline(always)]
-#[expect(clippy::inline_always, reason = "the call costs more than the work")]
-fn read_number(data: &mut &[u8]) -> Option<u64> {
-    match data.first()? {
-        ..0x80 => data.split_off_first().copied().map(u64::from),
-        _ => read_int(data).ok(),
-    }
+    *data = rest;
+    Some(numbers)
 }

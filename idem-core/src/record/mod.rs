@@ -54,6 +54,7 @@ struct Inner {
 }
 
 impl Record {
+    #[inline]
     pub(crate) fn decode(key: KeyHash, row: Row, now: Millis) -> Result<Self, StoreError> {
         let (head, sections) = format::decode(&row.data, row.written_at).map_err(|fault| {
             StoreError::refused(match fault {

@@ -1,18 +1,20 @@
 //! The store behind `memory:`. It lasts as long as the process.
 
-use std::hash::{BuildHasher, Hasher, RandomState};
+use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use indexmap::IndexMap;
-use indexmap::map::Entry as Slot;
+use hashbrown::HashTable;
 
-use super::{Op, Outcome, Page, Reply, Row, Scan, Store, StoreError, Version};
+use super::{Op, Outcome, Page, Reply, Row, Scan, Store, StoreError, Version, Write};
 use crate::hash::KeyHash;
 use crate::sync::lock;
 use crate::time::{Millis, system_now};
 
 pub(crate) const DEFAULT_CAPACITY: usize = 4_000_000;
+
+/// What the store adds to a write's data. Data with exactly this much room to spare is not copied.
+pub(crate) const TRAILER: usize = 64;
 
 /// One shard for each first byte of a key. A sweep locks one at a time, so it is short, and most
 /// callers never meet it.
@@ -23,45 +25,110 @@ const SHARDS: usize = 256;
 pub(crate) struct Memory(Arc<Shared>);
 
 struct Shared {
-    shards: Vec<Mutex<Shard>>,
-    len: AtomicUsize,
+    shards: [Alone<Mutex<Shard>>; SHARDS],
+    len: Alone<AtomicUsize>,
     capacity: usize,
+    secret: u64,
 }
 
+/// On a cache line of its own, so that writing it does not slow the readers of its neighbours.
+#[repr(align(64))]
+struct Alone<T>(T);
+
 struct Shard {
-    /// Dense, unlike a `HashMap`, whose empty buckets would each cost a whole entry.
-    rows: IndexMap<KeyHash, Entry, Spread>,
+    entries: HashTable<Entry>,
     /// No row expires before this.
     next_expiry: Millis,
 }
 
-struct Entry {
-    version: Version,
-    written_at: Millis,
-    expires_at: Millis,
-    data: Box<[u8]>,
-}
+/// A row's data, then its key, its version, and when it was written and expires. As one allocation
+/// it keeps the table small, and a lookup in a large store misses the cache once less.
+struct Entry(Box<[u8]>);
 
 impl Entry {
+    #[inline]
+    fn new(key: KeyHash, write: Write, now: Millis) -> Self {
+        let expires_at = write.life.map_or(Millis::MAX, |life| now.saturating_add(life));
+        let mut bytes = write.data;
+        bytes.reserve_exact(TRAILER);
+        bytes.extend_from_slice(key.as_bytes());
+        bytes.extend_from_slice(write.version.as_bytes());
+        bytes.extend_from_slice(&now.to_ne_bytes());
+        bytes.extend_from_slice(&expires_at.to_ne_bytes());
+        Self(bytes.into())
+    }
+
+    fn trailer<const N: usize>(&self, offset: usize) -> [u8; N] {
+        let trailer: &[u8; TRAILER] = self.0.last_chunk().expect("every entry has one");
+        *trailer[offset..].first_chunk().expect("each part lies within it")
+    }
+
+    fn key(&self) -> KeyHash {
+        self.trailer(0).into()
+    }
+
+    fn version(&self) -> Version {
+        self.trailer(32).into()
+    }
+
+    fn expires_at(&self) -> Millis {
+        Millis::from_ne_bytes(self.trailer(56))
+    }
+
+    #[inline]
     fn row(&self) -> Row {
-        Row { version: self.version, written_at: self.written_at, data: self.data.to_vec() }
+        let (written_at, data) =
+            (Millis::from_ne_bytes(self.trailer(48)), &self.0[..self.0.len() - TRAILER]);
+        Row { version: self.version(), written_at, data: data.to_vec() }
     }
 }
 
 impl Memory {
     pub(crate) fn new(capacity: usize) -> Self {
-        let spread = Spread(RandomState::new().hash_one(()));
-        let shard = || Shard { rows: IndexMap::with_hasher(spread), next_expiry: Millis::MAX };
-        let shards = (0..SHARDS).map(|_| Mutex::new(shard())).collect();
-        Self(Arc::new(Shared { shards, len: AtomicUsize::new(0), capacity }))
+        let shard = || Shard { entries: HashTable::new(), next_expiry: Millis::MAX };
+        Self(Arc::new(Shared {
+            shards: std::array::from_fn(|_| Alone(Mutex::new(shard()))),
+            len: Alone(AtomicUsize::new(0)),
+            capacity,
+            secret: RandomState::new().hash_one(()) | 1,
+        }))
     }
 
     pub(crate) fn apply_at(&self, op: &Op, now: Millis) -> Result<Reply, StoreError> {
-        let outcome = self.try_apply(op, now).or_else(|| {
-            self.purge_at(usize::MAX, now);
-            self.try_apply(op, now)
-        });
-        outcome.map(|outcome| Reply { now, outcome }).ok_or_else(|| {
+        let outcome = match &op.write {
+            Some(write) => self.write(op.key, write.clone(), now)?,
+            None => Outcome::Found(self.read(op.key)),
+        };
+        Ok(Reply { now, outcome })
+    }
+
+    #[inline]
+    pub(crate) fn read(&self, key: KeyHash) -> Option<Row> {
+        let shard = self.shard(key.as_bytes()[0]);
+        shard.entries.find(self.spread(key), |entry| entry.key() == key).map(Entry::row)
+    }
+
+    #[inline]
+    pub(crate) fn write(
+        &self,
+        key: KeyHash,
+        write: Write,
+        now: Millis,
+    ) -> Result<Outcome, StoreError> {
+        let (expected, entry) = (write.expected, Entry::new(key, write, now));
+        self.try_write(entry, expected, now)
+            .or_else(|entry| self.write_when_full(entry, expected, now))
+    }
+
+    #[cold]
+    fn write_when_full(
+        &self,
+        new: Entry,
+        expected: Option<Version>,
+        now: Millis,
+    ) -> Result<Outcome, StoreError> {
+        self.purge_at(usize::MAX, now);
+        self.try_write(new, expected, now).map_err(|_| {
             StoreError::refused(format!(
                 "the memory store is full, at {} records, and never evicts one. Give effects a \
                  `ttl`, or raise `memory_capacity`",
@@ -70,46 +137,46 @@ impl Memory {
         })
     }
 
-    /// `None` if the key is new and the store is full.
-    fn try_apply(&self, op: &Op, now: Millis) -> Option<Outcome> {
-        let mut guard = self.shard(op.key.as_bytes()[0]);
-        let shard = &mut *guard;
-        let Some(write) = &op.write else {
-            return Some(Outcome::Found(shard.rows.get(&op.key).map(Entry::row)));
-        };
-        // Sweeping before the table grows keeps memory level however fast rows expire, and leaving
-        // it half empty spreads the cost of the sweep over the inserts that follow.
-        if shard.rows.len() == shard.rows.capacity() && self.sweep(shard, now) > 0 {
-            shard.rows.reserve(shard.rows.len());
-        }
-
-        let expires_at = write.life.map_or(Millis::MAX, |life| now.saturating_add(life));
-        let entry = || Entry {
-            version: write.version,
-            written_at: now,
-            expires_at,
-            data: write.data.as_slice().into(),
-        };
-        match shard.rows.entry(op.key) {
-            Slot::Occupied(mut slot) if write.expected == Some(slot.get().version) => {
-                slot.insert(entry());
-            }
-            Slot::Occupied(slot) => return Some(Outcome::Found(Some(slot.get().row()))),
-            Slot::Vacant(_) if write.expected.is_some() => return Some(Outcome::Found(None)),
-            Slot::Vacant(slot) => {
-                let admit = |len| (len < self.0.capacity).then_some(len + 1);
-                self.0.len.fetch_update(Relaxed, Relaxed, admit).ok()?;
-                slot.insert(entry());
-            }
+    /// Hands the entry back if its key is new and the store is full.
+    #[inline]
+    fn try_write(
+        &self,
+        new: Entry,
+        expected: Option<Version>,
+        now: Millis,
+    ) -> Result<Outcome, Entry> {
+        let (key, expires_at) = (new.key(), new.expires_at());
+        let mut shard = self.shard(key.as_bytes()[0]);
+        match shard.entries.find_mut(self.spread(key), |entry| entry.key() == key) {
+            Some(entry) if expected == Some(entry.version()) => *entry = new,
+            None if expected.is_none() => self.insert(&mut shard, new, now)?,
+            other => return Ok(Outcome::Found(other.as_deref().map(Entry::row))),
         }
         shard.next_expiry = shard.next_expiry.min(expires_at);
-        Some(Outcome::Written)
+        Ok(Outcome::Written)
+    }
+
+    fn insert(&self, shard: &mut Shard, new: Entry, now: Millis) -> Result<(), Entry> {
+        let hash = |entry: &Entry| self.spread(entry.key());
+        // Sweeping before the table grows keeps memory level however fast rows expire, and leaving
+        // it half empty spreads the cost of the sweep over the inserts that follow.
+        if shard.entries.len() == shard.entries.capacity() {
+            self.sweep(shard, now);
+            shard.entries.reserve(shard.entries.len().max(16), hash);
+        }
+        let admit = |len| (len < self.0.capacity).then_some(len + 1);
+        if self.0.len.0.fetch_update(Relaxed, Relaxed, admit).is_err() {
+            return Err(new);
+        }
+        shard.entries.insert_unique(hash(&new), new, hash);
+        Ok(())
     }
 
     /// One shard to a page.
     pub(crate) fn scan_at(&self, scan: &Scan, now: Millis) -> Page {
         let index = scan.cursor.iter().flatten().next().copied().unwrap_or(0);
-        let rows = self.shard(index).rows.iter().map(|(key, entry)| (*key, entry.row())).collect();
+        let rows =
+            self.shard(index).entries.iter().map(|entry| (entry.key(), entry.row())).collect();
         Page { now, rows, next: index.checked_add(1).map(|next| vec![next]) }
     }
 
@@ -119,7 +186,7 @@ impl Memory {
             if removed >= limit {
                 break;
             }
-            removed += self.sweep(&mut lock(shard), now);
+            removed += self.sweep(&mut lock(&shard.0), now);
         }
         removed
     }
@@ -128,17 +195,20 @@ impl Memory {
         if now < shard.next_expiry {
             return 0;
         }
-        let before = shard.rows.len();
-        shard.rows.retain(|_, entry| now < entry.expires_at);
-        let expiries = shard.rows.values().map(|entry| entry.expires_at);
-        shard.next_expiry = expiries.min().unwrap_or(Millis::MAX);
-        let removed = before - shard.rows.len();
-        self.0.len.fetch_sub(removed, Relaxed);
+        let removed = shard.entries.extract_if(|entry| entry.expires_at() <= now).count();
+        shard.next_expiry =
+            shard.entries.iter().map(Entry::expires_at).min().unwrap_or(Millis::MAX);
+        self.0.len.0.fetch_sub(removed, Relaxed);
         removed
     }
 
     fn shard(&self, index: u8) -> MutexGuard<'_, Shard> {
-        lock(&self.0.shards[usize::from(index)])
+        lock(&self.0.shards[usize::from(index)].0)
+    }
+
+    /// Keys are hashes already. One secret multiplication stops a caller from choosing their buckets.
+    fn spread(&self, key: KeyHash) -> u64 {
+        self.0.secret.wrapping_mul(key.tail()).rotate_left(32)
     }
 }
 
@@ -153,31 +223,5 @@ impl Store for Memory {
 
     fn purge(&mut self, limit: usize) -> Result<usize, StoreError> {
         Ok(self.purge_at(limit, system_now()))
-    }
-}
-
-/// Keys are hashes already. One secret multiplication stops a caller from choosing their buckets.
-#[derive(Clone, Copy)]
-struct Spread(u64);
-
-impl BuildHasher for Spread {
-    type Hasher = Self;
-
-    fn build_hasher(&self) -> Self {
-        *self
-    }
-}
-
-impl Hasher for Spread {
-    fn write(&mut self, _: &[u8]) {
-        unreachable!("a key hashes as one u64");
-    }
-
-    fn write_u64(&mut self, word: u64) {
-        self.0 = (self.0 | 1).wrapping_mul(word).rotate_left(32);
-    }
-
-    fn finish(&self) -> u64 {
-        self.0
     }
 }

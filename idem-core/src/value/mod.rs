@@ -57,6 +57,7 @@ impl Value {
         Self { encoding: why, bytes: Vec::new() }
     }
 
+    #[inline]
     pub(crate) fn encode<T: Serialize>(value: &T, limit: usize) -> Self {
         let mut bytes = Vec::with_capacity(256);
         let mut serializer =
@@ -65,7 +66,7 @@ impl Value {
             Self::missing(Encoding::Unserializable)
         } else if bytes.len() > limit {
             Self::missing(Encoding::TooLarge)
-        } else if bytes.contains(&rmp::Marker::Null.to_u8()) && nil::hides_a_some(value) {
+        } else if has_a_nil(&bytes) && nil::hides_a_some(value) {
             Self::missing(Encoding::Inexact)
         } else {
             Self { encoding: Encoding::MessagePack, bytes }
@@ -73,7 +74,14 @@ impl Value {
     }
 }
 
+/// With no early exit the compiler vectorizes this, which `contains` does not get.
+fn has_a_nil(bytes: &[u8]) -> bool {
+    let nil = rmp::Marker::Null.to_u8();
+    bytes.iter().fold(u8::MAX, |least, byte| least.min(byte ^ nil)) == 0
+}
+
 /// Reads a stored value, or says why it cannot be read.
+#[inline]
 pub(crate) fn decode<T: DeserializeOwned>(encoding: Encoding, bytes: &[u8]) -> Result<T, String> {
     if let Some(fault) = encoding.fault() {
         return Err(fault.into());

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! async fn charge(customer: &str, amount: u64) -> Result<Receipt, ChargeError> {
-//!     let plan = Plan::new(Key::builder("charge").field("customer", &customer).build());
+//!     let plan = Plan::new(Fields::new("charge", ..).field("customer", &customer).build());
 //!     plan.check("amount", &amount);
 //!     let run = Run::new(plan, ..)?;
 //!     if let Break(result) = run.reserve().await { return result; }
@@ -41,7 +41,6 @@ struct Expansion<'a> {
     options: &'a Options,
     function: &'a Function,
     output: &'a Type,
-    krate: TokenStream,
     /// `idem_core::__private`.
     private: TokenStream,
 }
@@ -51,7 +50,7 @@ impl<'a> Expansion<'a> {
         let krate =
             options.krate.as_ref().map_or_else(|| quote!(::idem_core), ToTokens::to_token_stream);
         let output = function.output.as_ref().expect("validation requires one");
-        Self { options, function, output, private: quote!(#krate::__private), krate }
+        Self { options, function, output, private: quote!(#krate::__private) }
     }
 
     fn guard(&self, work: &Block) -> TokenStream {
@@ -65,7 +64,8 @@ impl<'a> Expansion<'a> {
         let guarded = quote!({
             use #private::lookup::*;
             let __idem_types = #private::types::<#output, _, _>();
-            let (__idem_take, __idem_give) = (__idem_types.take, __idem_types.give);
+            let __idem_take = |result| (#private::types::<#output, _, _>().take)(result);
+            let __idem_give = |result| (#private::types::<#output, _, _>().give)(result);
             let mut __idem_call = match #private::#engine::new(#plan, #types) {
                 #private::Ok(call) => call,
                 #private::Err(error) => return __idem_give(#private::Err(error)),

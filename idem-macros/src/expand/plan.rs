@@ -39,8 +39,8 @@ impl Expansion<'_> {
             let (name, value) = (&field.name, self.borrowed(field));
             quote!(.#method(#name, #value))
         });
-        let krate = &self.krate;
-        quote!(#krate::Key::builder(#name) #(#fields)* .build())
+        let private = &self.private;
+        quote!(#private::Fields::new(#name, #private::Order::Sorted) #(#fields)* .build())
     }
 
     fn borrowed(&self, field: &Field) -> TokenStream {

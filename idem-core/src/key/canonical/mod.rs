@@ -8,7 +8,7 @@ mod serializer;
 mod tests;
 
 use std::cmp::Ordering;
-use std::{error, fmt};
+use std::{error, fmt, mem};
 
 use serde::Serialize;
 
@@ -83,7 +83,7 @@ impl Mark {
 
 /// Where a member lies in the text: `name:value,`, or `value,` with an empty name.
 #[derive(Clone, Copy)]
-struct Member {
+pub(crate) struct Member {
     start: usize,
     value: usize,
     end: usize,
@@ -120,8 +120,8 @@ impl Encoder {
     }
 
     #[inline]
-    pub(crate) fn finish(self) -> Vec<u8> {
-        self.out
+    pub(crate) fn take(&mut self) -> Vec<u8> {
+        mem::take(&mut self.out)
     }
 
     #[inline]
@@ -136,6 +136,11 @@ impl Encoder {
         {
             return self.json(text);
         }
+        self.quote(text);
+    }
+
+    #[inline]
+    fn quote(&mut self, text: &str) {
         self.out.push(b'"');
         self.raw(text);
         self.out.push(b'"');
@@ -167,47 +172,55 @@ impl Encoder {
         mark
     }
 
-    /// Writes a named field, unless it is `None`.
+    /// Writes a member's name, and says where it starts.
     #[inline]
-    pub(crate) fn field<T: Serialize + ?Sized>(
-        &mut self,
-        name: &str,
-        value: &T,
-    ) -> Result<(), Unencodable> {
+    pub(crate) fn name(&mut self, name: &str) -> usize {
         let start = self.out.len();
         self.string(name);
-        self.member_value(start, value, true)
+        start
     }
 
-    /// Finishes the member whose name was written at `start`.
+    /// The same, for a name with nothing to escape.
     #[inline]
-    fn member_value<T: Serialize + ?Sized>(
+    pub(crate) fn identifier(&mut self, name: &str) -> usize {
+        let start = self.out.len();
+        self.quote(name);
+        start
+    }
+
+    /// Finishes the member whose name was written at `start`, unless it is a `None` to omit.
+    #[inline]
+    pub(crate) fn member<T: Serialize + ?Sized>(
         &mut self,
         start: usize,
         value: &T,
         omit_none: bool,
-    ) -> Result<(), Unencodable> {
+    ) -> Result<Option<Member>, Unencodable> {
         self.out.push(b':');
         let at = self.out.len();
         self.value(value)?;
         if omit_none && self.wrote_none && &self.out[at..] == b"null" {
             self.out.truncate(start);
-        } else {
-            self.end_member(start, at);
+            return Ok(None);
         }
-        Ok(())
+        Ok(Some(self.end_member(start, at)))
     }
 
     #[inline]
-    fn end_member(&mut self, start: usize, value: usize) {
+    fn end_member(&mut self, start: usize, value: usize) -> Member {
         self.out.push(b',');
-        self.members.push(Member { start, value, end: self.out.len() });
+        Member { start, value, end: self.out.len() }
     }
 
-    pub(crate) fn all_empty(&self, mark: Mark) -> bool {
-        self.members[mark.first_member..].iter().all(|member| {
-            matches!(&self.out[member.value..member.end - 1], b"null" | b"\"\"" | b"[]" | b"{}")
-        })
+    /// Has the member sorted when its object or set is closed.
+    #[inline]
+    pub(crate) fn keep(&mut self, member: Member) {
+        self.members.push(member);
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self, member: Member) -> bool {
+        matches!(&self.out[member.value..member.end - 1], b"null" | b"\"\"" | b"[]" | b"{}")
     }
 
     /// Closes an object, sorted by name. A map with a key that is not text cannot be an object
@@ -260,7 +273,7 @@ impl Encoder {
     }
 
     #[inline]
-    fn close(&mut self, mark: Mark, bracket: u8) {
+    pub(crate) fn close(&mut self, mark: Mark, bracket: u8) {
         self.members.truncate(mark.first_member);
         self.out.pop_if(|last| *last == b',');
         self.out.push(bracket);

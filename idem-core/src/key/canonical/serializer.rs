@@ -246,7 +246,7 @@ pub(crate) struct Compound<'a> {
     mark: Mark,
     shape: Shape,
     in_variant: bool,
-    /// Where the key of the current map entry starts.
+    /// Where the name of the current member starts.
     name: usize,
 }
 
@@ -255,7 +255,8 @@ impl Compound<'_> {
         let start = self.encoder.out.len();
         self.encoder.value(value)?;
         if self.shape == Shape::Set {
-            self.encoder.end_member(start, start);
+            let member = self.encoder.end_member(start, start);
+            self.encoder.keep(member);
         } else {
             self.encoder.raw(",");
         }
@@ -263,13 +264,24 @@ impl Compound<'_> {
     }
 
     fn field<T: Serialize + ?Sized>(&mut self, name: &str, value: &T) -> Written {
-        let Shape::Number { exact } = self.shape else { return self.encoder.field(name, value) };
+        let Shape::Number { exact } = self.shape else {
+            self.name = self.encoder.name(name);
+            return self.member(value, true);
+        };
         let Ok(serde_json::Value::String(text)) = serde_json::to_value(value) else {
             return Err(Unencodable::Custom);
         };
         let number = if exact { number::plain(&text) } else { number::as_json_reads_it(&text) };
         self.encoder.out.truncate(self.mark.start);
         self.encoder.raw(&number.ok_or(Unencodable::TooPrecise)?);
+        Ok(())
+    }
+
+    /// Finishes the member whose name has been written.
+    fn member<T: Serialize + ?Sized>(&mut self, value: &T, omit_none: bool) -> Written {
+        if let Some(member) = self.encoder.member(self.name, value, omit_none)? {
+            self.encoder.keep(member);
+        }
         Ok(())
     }
 
@@ -323,7 +335,7 @@ impl ser::SerializeMap for Compound<'_> {
     }
 
     fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Written {
-        self.encoder.member_value(self.name, value, false)
+        self.member(value, false)
     }
 
     /// A struct that uses `flatten` arrives as a map. Only its fields have a bare `str` for a key,
@@ -334,7 +346,7 @@ impl ser::SerializeMap for Compound<'_> {
         V: Serialize + ?Sized,
     {
         self.serialize_key(key)?;
-        self.encoder.member_value(self.name, value, type_name::<K>() == type_name::<str>())
+        self.member(value, type_name::<K>() == type_name::<str>())
     }
 
     fn end(self) -> Written {

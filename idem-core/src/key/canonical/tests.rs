@@ -12,7 +12,7 @@ fn text(
 ) -> Option<String> {
     let mut encoder = Encoder::for_key();
     encoder.speaker.is_decimal = is_decimal;
-    write(&mut encoder).ok().map(|()| String::from_utf8(encoder.finish()).unwrap())
+    write(&mut encoder).ok().map(|()| String::from_utf8(encoder.take()).unwrap())
 }
 
 fn private(encoder: &mut Encoder, name: &'static str, text: &str) -> Result<(), Unencodable> {
