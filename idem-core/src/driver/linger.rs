@@ -1,33 +1,38 @@
-//! Staying awake for the callers that were just answered.
+//! Staying awake for a thread that is about to answer.
 //!
-//! A caller with a quick body is back within microseconds. Waking the driver's thread for it takes
-//! longer than that, and a batch that leaves just before it arrives costs it a whole sync.
+//! Waking a thread takes tens of microseconds, which is as long as a quick body or a replay from a
+//! nearby store. So the driver lingers for the callers that it has just answered, and a lone caller
+//! for the driver. Each gives that up while it does not pay.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
+use std::task::Poll;
 use std::thread;
 use std::time::{Duration, Instant};
 
-/// The longest that the driver waits for the next of them.
+/// The longest that either waits for the other's next move.
 const PATIENCE: Duration = Duration::from_micros(100);
 
-/// The longest that it waits for all of them. On a saturated machine one yield can take longer.
+/// The longest that the driver waits for all its callers. On a saturated machine one yield can take
+/// longer.
 const LIMIT: Duration = Duration::from_millis(1);
 
-/// How many batches to sit out at most, after waiting in vain.
+/// How many turns to sit out at most, after waiting in vain.
 const MOST_SKIPPED: u32 = 64;
 
+/// Both counts grow while lingering fails, so slow bodies and slow stores cost almost no spinning.
+/// A race between two callers only miscounts a turn.
 #[derive(Default)]
 pub(super) struct Linger {
-    /// Both grow while callers do not come straight back, so slow bodies cost almost no spinning.
-    penalty: u32,
-    skip: u32,
+    penalty: AtomicU32,
+    skip: AtomicU32,
 }
 
 impl Linger {
     /// Yields until `arrivals` has grown from `before` by `answered`, or has stopped growing.
-    pub(super) fn linger(&mut self, arrivals: &AtomicUsize, before: usize, answered: usize) {
-        if let Some(skip) = self.skip.checked_sub(1) {
-            self.skip = skip;
+    pub(super) fn for_callers(&self, arrivals: &AtomicUsize, before: usize, answered: usize) {
+        if self.sits_out() {
             return;
         }
         let start = Instant::now();
@@ -39,8 +44,38 @@ impl Linger {
                 (seen, last_arrival) = (arrived, Instant::now());
             }
         }
-        let was_worth_it = 2 * seen >= answered && start.elapsed() < LIMIT;
-        self.skip = if was_worth_it { 0 } else { self.penalty };
-        self.penalty = if was_worth_it { 0 } else { MOST_SKIPPED.min(2 * self.penalty + 1) };
+        self.learn(2 * seen >= answered && start.elapsed() < LIMIT);
+    }
+
+    /// Awaits `answer`, at first by asking to be polled again. The executor stays awake, and runs
+    /// its other tasks in between.
+    pub(super) async fn for_answer<F: Future + Unpin>(&self, mut answer: F) -> F::Output {
+        let mut since = (!self.sits_out()).then(Instant::now);
+        poll_fn(move |context| {
+            let poll = Pin::new(&mut answer).poll(context);
+            match (&poll, since.map(|since| since.elapsed() < PATIENCE)) {
+                (_, None) => {}
+                (Poll::Pending, Some(true)) => {
+                    thread::yield_now();
+                    context.waker().wake_by_ref();
+                }
+                (_, Some(in_time)) => {
+                    self.learn(in_time);
+                    since = None;
+                }
+            }
+            poll
+        })
+        .await
+    }
+
+    fn sits_out(&self) -> bool {
+        self.skip.fetch_update(Relaxed, Relaxed, |skip| skip.checked_sub(1)).is_ok()
+    }
+
+    fn learn(&self, paid: bool) {
+        let skip = if paid { 0 } else { self.penalty.load(Relaxed) };
+        self.skip.store(skip, Relaxed);
+        self.penalty.store(if paid { 0 } else { MOST_SKIPPED.min(2 * skip + 1) }, Relaxed);
     }
 }

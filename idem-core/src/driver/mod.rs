@@ -19,6 +19,7 @@ use futures_channel::oneshot;
 pub(crate) use self::answer::Answer;
 use self::answer::Delivery;
 pub(crate) use self::job::JobId;
+use self::linger::Linger;
 use self::queue::Queue;
 use self::threads::Threads;
 use crate::error::Error;
@@ -39,6 +40,7 @@ type Clock = Box<dyn Fn() -> Millis + Send + Sync>;
 pub(crate) struct Driver {
     shared: Arc<Shared>,
     threads: Option<Threads>,
+    linger: Linger,
 }
 
 struct Shared {
@@ -66,17 +68,20 @@ impl Shared {
     }
 }
 
-/// An answer on its way.
+/// A call that has yet to hear of its key.
+pub(crate) struct Submitted {
+    pub(crate) id: JobId,
+    answer: oneshot::Receiver<Answer>,
+    /// Whether the driver had no other call.
+    alone: bool,
+}
+
+/// An ending or a flush on its way to the store.
 pub(crate) struct Pending(oneshot::Receiver<Answer>);
 
 impl Pending {
-    pub(crate) async fn answer(self) -> Result<Answer, StoreError> {
-        self.0.await.map_err(|_| died())
-    }
-
-    /// For an ending or a flush.
     pub(crate) async fn stored(self) -> Result<(), Error> {
-        if let Answer::Refused(error) = self.answer().await? { Err(error) } else { Ok(()) }
+        if let Answer::Refused(error) = self.0.await.map_err(|_| died())? { Err(error) } else { Ok(()) }
     }
 }
 
@@ -98,7 +103,7 @@ impl Driver {
             arrivals: AtomicUsize::new(0),
             clock,
         };
-        Self { shared: Arc::new(shared), threads: None }
+        Self { shared: Arc::new(shared), threads: None, linger: Linger::default() }
     }
 
     pub(crate) fn with_queue<R>(&self, act: impl FnOnce(&mut Queue, Millis) -> R) -> R {
@@ -114,10 +119,19 @@ impl Driver {
         }
     }
 
-    pub(crate) fn submit(&self, call: Box<Call>) -> Result<(JobId, Pending), StoreError> {
+    pub(crate) fn submit(&self, call: Box<Call>) -> Result<Submitted, StoreError> {
         let (reply, answer) = oneshot::channel();
-        let id = self.with_queue(|queue, now| queue.submit(call, reply, now))?;
-        Ok((id, Pending(answer)))
+        self.with_queue(|queue, now| {
+            let alone = queue.is_empty();
+            Ok(Submitted { id: queue.submit(call, reply, now)?, answer, alone })
+        })
+    }
+
+    /// Whether the call is granted its key, replayed or refused.
+    pub(crate) async fn answer(&self, call: Submitted) -> Result<Answer, StoreError> {
+        let answer =
+            if call.alone { self.linger.for_answer(call.answer).await } else { call.answer.await };
+        answer.map_err(|_| died())
     }
 
     /// The ending is stored whether or not anyone awaits the result.

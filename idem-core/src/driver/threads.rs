@@ -73,7 +73,7 @@ struct Worker {
 impl Worker {
     fn run(mut self) {
         let (mut next_purge, mut pause) = (PURGE_PAUSE.0, PURGE_PAUSE.0);
-        let mut linger = Linger::default();
+        let linger = Linger::default();
         loop {
             let (batch, due, now) =
                 self.shared.with_queue(|queue, now| (queue.take_batch(now), queue.next_due(), now));
@@ -90,7 +90,7 @@ impl Worker {
                 continue;
             }
             if !batch.ops.is_empty() {
-                self.apply(batch, &mut linger);
+                self.apply(batch, &linger);
             }
             if let Some(task) = task {
                 task(&mut self.store);
@@ -104,7 +104,7 @@ impl Worker {
         }
     }
 
-    fn apply(&mut self, batch: Batch, linger: &mut Linger) {
+    fn apply(&mut self, batch: Batch, linger: &Linger) {
         let start = Instant::now();
         let replies = self.store.apply_batch(&batch.ops);
         telemetry::batch(batch.ops.len(), start);
@@ -113,7 +113,7 @@ impl Worker {
             queue.complete(batch, replies, now);
             queue.answers_due()
         });
-        linger.linger(&self.shared.arrivals, before, answered);
+        linger.for_callers(&self.shared.arrivals, before, answered);
     }
 }
 

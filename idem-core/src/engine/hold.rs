@@ -5,7 +5,7 @@ use std::{mem, thread};
 use super::inline::{self, Inline};
 use super::scope::Scope;
 use crate::attempt::Attempt;
-use crate::driver::{Answer, JobId, Pending};
+use crate::driver::{Answer, JobId, Pending, Submitted};
 use crate::error::Error;
 use crate::protocol::{Ending, Grant, Refusal};
 use crate::record::Record;
@@ -38,7 +38,7 @@ impl Hold {
     pub(crate) async fn reserve(&mut self) -> Result<Option<Record>, Error> {
         let answer = match self.begin() {
             Ok(Ok(answer)) => Ok(answer),
-            Ok(Err(pending)) => pending.answer().await,
+            Ok(Err(call)) => self.scope.idem.0.driver.answer(call).await,
             Err(error) => Err(error),
         };
         if let Ok(Answer::Granted(grant)) = answer {
@@ -58,7 +58,7 @@ impl Hold {
     }
 
     /// The answer at once from the memory store, or else the promise of one from the driver.
-    fn begin(&mut self) -> Result<Result<Answer, Pending>, StoreError> {
+    fn begin(&mut self) -> Result<Result<Answer, Submitted>, StoreError> {
         let idem = &self.scope.idem.0;
         if let Site::Memory(memory) = &idem.site
             && let Some((answer, holder)) = inline::reserve(&self.scope, memory)?
@@ -66,9 +66,9 @@ impl Hold {
             self.link = holder.map_or(Link::Ended, Link::Inline);
             return Ok(Ok(answer));
         }
-        let (id, pending) = idem.driver.submit(Box::new(self.scope.call()))?;
-        self.link = Link::Queued(id);
-        Ok(Err(pending))
+        let call = idem.driver.submit(Box::new(self.scope.call()))?;
+        self.link = Link::Queued(call.id);
+        Ok(Err(call))
     }
 
     pub(crate) fn attempt(&self) -> Attempt {
