@@ -24,6 +24,10 @@ const BATCH_BYTES: usize = 4 << 20;
 /// that went stale.
 const TRIES: u32 = 3;
 
+/// After this many concurrent replays in a row, calls read their key before they try to reserve it.
+/// A batch of reads is much cheaper, and the first call to find its key free ends the storm.
+const RETRY_STORM: u32 = 32;
+
 /// Operations on distinct keys, to apply together.
 #[derive(Default)]
 pub(crate) struct Batch {
@@ -51,6 +55,7 @@ pub(crate) struct Queue {
     flushes: Vec<Flush>,
     /// Answers to send once the queue is unlocked.
     outbox: Vec<Delivery>,
+    replays_in_a_row: u32,
     dead: bool,
 }
 
@@ -67,6 +72,7 @@ impl Queue {
             sleepers: BTreeSet::new(),
             flushes: Vec::new(),
             outbox: Vec::new(),
+            replays_in_a_row: 0,
             dead: false,
         }
     }
@@ -86,7 +92,7 @@ impl Queue {
     /// Takes on a call. This is the only thing that a full queue refuses.
     pub(super) fn submit(
         &mut self,
-        call: Box<Call>,
+        mut call: Box<Call>,
         reply: Sender<Answer>,
         now: Millis,
     ) -> Result<JobId, StoreError> {
@@ -98,6 +104,9 @@ impl Queue {
                 "{} calls are in flight already. Shed load, or raise `queue_depth`",
                 self.depth
             )));
+        }
+        if self.replays_in_a_row >= RETRY_STORM {
+            call.read_first();
         }
         // A retry must not overtake the ending that it is about, and find a false doubt.
         self.wake_up_to(call.request().key.hash(), Sleeper::Ending);
@@ -232,8 +241,13 @@ impl Queue {
         now: Millis,
         observe: impl FnOnce(&mut Call) -> Result<Step, StoreError>,
     ) {
+        let is_concurrent = self.jobs.len() > 1;
         let Some(job) = self.jobs.get_mut(&id) else { return };
         let step = observe(&mut job.call);
+        self.replays_in_a_row = match step {
+            Ok(Step::Replay(_)) => self.replays_in_a_row.saturating_add(is_concurrent.into()),
+            _ => 0,
+        };
         job.place = Place::Idle;
         if let Some(ending) = job.deferred.take() {
             // It goes first, as it would have if its last operation had not been in flight.

@@ -101,6 +101,11 @@ impl Call {
         Self { token, ..self }
     }
 
+    /// Has a call that has sent nothing yet begin with a read.
+    pub(crate) fn read_first(&mut self) {
+        self.phase = Phase::Reading;
+    }
+
     pub(crate) fn request(&self) -> &Arc<Request> {
         &self.request
     }

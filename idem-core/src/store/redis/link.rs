@@ -1,5 +1,6 @@
 //! A connection to one Redis node, or to a cluster.
 
+use std::io::Write;
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -7,24 +8,18 @@ use redis::cluster::{ClusterClient, ClusterConnection, cluster_pipe};
 use redis::cluster_routing::{Route, RoutingInfo, SingleNodeRoutingInfo, SlotAddr};
 use redis::io::tcp::TcpSettings;
 use redis::{
-    Client, Cmd, Connection, ConnectionLike, ErrorKind, IntoConnectionInfo, RedisResult, Script,
-    ServerErrorKind, Value, cmd, from_redis_value,
+    Client, Cmd, Connection, ConnectionLike, ErrorKind, IntoConnectionInfo, RedisResult, RedisWrite, Script,
+    ServerErrorKind, Value, cmd, from_redis_value, pipe,
 };
 use url::Url;
+
+use crate::store::Op;
 
 const TIMEOUT: Duration = Duration::from_secs(4);
 const SCRIPT: &str = include_str!("apply.lua");
 
 /// Lua's `unpack` takes at most 8,000 values, and a write passes it two.
 const KEYS_PER_SCRIPT: usize = 2048;
-
-/// A key, and the script's three arguments for it.
-pub(super) struct Arguments<'a> {
-    pub(super) key: Vec<u8>,
-    pub(super) expected: &'a [u8],
-    pub(super) life: Option<u64>,
-    pub(super) body: Vec<u8>,
-}
 
 pub(super) enum Link {
     Node(Box<Connection>),
@@ -66,29 +61,24 @@ impl Link {
         }
     }
 
-    /// Runs the script over every key, and returns the reply of each run.
-    pub(super) fn evaluate(&mut self, all: &[Arguments<'_>]) -> RedisResult<Vec<Value>> {
-        static HASH: LazyLock<String> = LazyLock::new(|| Script::new(SCRIPT).get_hash().into());
+    /// For each run of `ops`, what the script replies: an answer for each key, then the time.
+    pub(super) fn apply(&mut self, prefix: &str, ops: &[Op]) -> RedisResult<Vec<Value>> {
         match self {
             Self::Node(connection) => {
-                let mut evaluate = |some| {
-                    let reply = connection.req_command(&invocation("EVALSHA", &HASH, some))?;
-                    match reply {
-                        Value::ServerError(error)
-                            if error.kind() == Some(ServerErrorKind::NoScript) =>
-                        {
-                            connection.req_command(&invocation("EVAL", SCRIPT, some))
-                        }
-                        reply => Ok(reply),
+                let apply = |some: &[Op]| {
+                    if some.iter().all(|op| op.write.is_none()) {
+                        read(connection, prefix, some)
+                    } else {
+                        evaluate(connection, prefix, some)
                     }
                 };
-                all.chunks(KEYS_PER_SCRIPT).map(&mut evaluate).collect()
+                ops.chunks(KEYS_PER_SCRIPT).map(apply).collect()
             }
             // A script may touch only one slot, and a cluster's pipeline does not take EVALSHA.
             Self::Cluster(connection) => {
                 let mut pipeline = cluster_pipe();
-                for one in all.chunks(1) {
-                    pipeline.add_command(invocation("EVAL", SCRIPT, one));
+                for one in ops.chunks(1) {
+                    pipeline.add_command(invocation("EVAL", SCRIPT, prefix, one));
                 }
                 pipeline.query(connection)
             }
@@ -122,21 +112,59 @@ impl Link {
     }
 }
 
-fn invocation(name: &str, script: &str, all: &[Arguments<'_>]) -> Cmd {
-    let bytes: usize = all.iter().map(|one| one.key.len() + one.body.len() + 32).sum();
-    let mut command = Cmd::with_capacity(3 + 4 * all.len(), script.len() + 16 + bytes);
-    command.arg(name).arg(script).arg(all.len());
-    for one in all {
-        command.arg(&one.key);
+/// Answers as the script would, without passing every row through Lua.
+fn read(connection: &mut Connection, prefix: &str, ops: &[Op]) -> RedisResult<Value> {
+    let mut get = Cmd::with_capacity(1 + ops.len(), 4 + ops.len() * (prefix.len() + 64));
+    add_keys(get.arg("MGET"), prefix, ops);
+    let mut pipeline = pipe();
+    let ((seconds, micros), mut rows): ((i64, i64), Vec<Value>) =
+        pipeline.cmd("TIME").add_command(get).query(connection)?;
+    rows.push(Value::Int(seconds * 1000 + micros / 1000));
+    Ok(Value::Array(rows))
+}
+
+fn evaluate(connection: &mut Connection, prefix: &str, ops: &[Op]) -> RedisResult<Value> {
+    static HASH: LazyLock<String> = LazyLock::new(|| Script::new(SCRIPT).get_hash().into());
+    match connection.req_command(&invocation("EVALSHA", &HASH, prefix, ops))? {
+        Value::ServerError(error) if error.kind() == Some(ServerErrorKind::NoScript) => {
+            connection.req_command(&invocation("EVAL", SCRIPT, prefix, ops))
+        }
+        reply => Ok(reply),
     }
-    for one in all {
-        command.arg(one.expected);
+}
+
+fn invocation(name: &str, script: &str, prefix: &str, ops: &[Op]) -> Cmd {
+    let data: usize = ops.iter().flat_map(|op| &op.write).map(|write| write.data.len()).sum();
+    let size = script.len() + 16 + data + ops.len() * (prefix.len() + 128);
+    let mut command = Cmd::with_capacity(3 + 4 * ops.len(), size);
+    add_keys(command.arg(name).arg(script).arg(ops.len()), prefix, ops);
+    for op in ops {
+        let Some(write) = &op.write else {
+            command.arg(&["", "", ""]);
+            continue;
+        };
+        command.write_arg(write.expected.as_ref().map_or(b"", |version| version.as_bytes()));
         // Redis refuses a life of zero.
-        match one.life {
+        match write.life {
             Some(life) => command.arg(life.max(1)),
             None => command.arg(""),
         };
-        command.arg(&one.body);
+        add_joined(&mut command, [write.version.as_bytes(), &write.data]);
     }
     command
+}
+
+fn add_keys(command: &mut Cmd, prefix: &str, ops: &[Op]) {
+    let mut hex = const_hex::Buffer::<32>::new();
+    for op in ops {
+        add_joined(command, [prefix.as_bytes(), hex.format(op.key.as_bytes()).as_bytes()]);
+    }
+}
+
+/// Adds the parts as one argument.
+fn add_joined(command: &mut Cmd, parts: [&[u8]; 2]) {
+    let mut argument = command.writer_for_next_arg();
+    for part in parts {
+        argument.write_all(part).expect("a command takes any write");
+    }
 }

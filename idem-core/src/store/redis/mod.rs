@@ -6,7 +6,7 @@ mod settings;
 use redis::{RedisError, RedisResult, Value, cmd, from_redis_value};
 use url::Url;
 
-use self::link::{Arguments, Link};
+use self::link::Link;
 use self::settings::Settings;
 use super::{Op, Opened, Outcome, Page, Reply, Row, Scan, Site, Store, StoreError};
 use crate::hash::KeyHash;
@@ -67,18 +67,6 @@ impl Redis {
         }
     }
 
-    fn arguments<'a>(&self, op: &'a Op) -> Arguments<'a> {
-        let mut hex = const_hex::Buffer::<32>::new();
-        let key =
-            [self.settings.prefix.as_bytes(), hex.format(op.key.as_bytes()).as_bytes()].concat();
-        let Some(write) = &op.write else {
-            return Arguments { key, expected: b"", life: None, body: Vec::new() };
-        };
-        let expected = write.expected.as_ref().map_or(&[][..], |version| version.as_bytes());
-        let body = [write.version.as_bytes(), write.data.as_slice()].concat();
-        Arguments { key, expected, life: write.life, body }
-    }
-
     /// The keys that one `SCAN` finds, and the cursor after it: a slot, then Redis's own cursor.
     fn scan_keys(&mut self, scan: &Scan) -> Result<(Vec<KeyHash>, Option<Vec<u8>>), StoreError> {
         let position = scan.cursor.as_deref().and_then(|bytes| rmp_serde::from_slice(bytes).ok());
@@ -112,10 +100,10 @@ impl Store for Redis {
     }
 
     fn apply_batch(&mut self, ops: &[Op]) -> Vec<Result<Reply, StoreError>> {
-        let arguments: Vec<_> = ops.iter().map(|op| self.arguments(op)).collect();
+        let prefix = self.settings.prefix.clone();
         let replies = self.with_link(|link| {
             let mut replies = Vec::with_capacity(ops.len());
-            for run in link.evaluate(&arguments)? {
+            for run in link.apply(&prefix, ops)? {
                 let Value::Array(mut values) = run else {
                     return Err(run.extract_error().err().unwrap_or_else(unexpected));
                 };
