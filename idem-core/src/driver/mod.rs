@@ -81,7 +81,11 @@ pub(crate) struct Pending(oneshot::Receiver<Answer>);
 
 impl Pending {
     pub(crate) async fn stored(self) -> Result<(), Error> {
-        if let Answer::Refused(error) = self.0.await.map_err(|_| died())? { Err(error) } else { Ok(()) }
+        if let Answer::Refused(error) = self.0.await.map_err(|_| died())? {
+            Err(error)
+        } else {
+            Ok(())
+        }
     }
 }
 

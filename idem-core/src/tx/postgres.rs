@@ -104,7 +104,9 @@ impl Caller<'_> {
 impl Session for Caller<'_> {
     async fn apply(&mut self, op: &Op) -> Result<Reply, StoreError> {
         // An update follows a read on this connection, which has shown that it is the right database.
-        if let Some(reply) = self.table.update_one(self.connection, op).await.map_err(failure)? {
+        if op.write.as_ref().is_some_and(|write| write.expected.is_some())
+            && let Some(reply) = self.table.write_one(self.connection, op).await.map_err(failure)?
+        {
             return Ok(reply);
         }
         if let Some(reply) = self.send(op).await? {

@@ -52,6 +52,7 @@ pub(crate) struct Table {
     apply: Arc<str>,
     /// Returns nothing on any other database, even a copy of this one on the same server.
     apply_if_here: Arc<str>,
+    insert_one: Arc<str>,
     update_one: Arc<str>,
     scan: Arc<str>,
     scan_unsettled: Arc<str>,
@@ -117,6 +118,7 @@ impl Table {
         Ok(Self {
             apply: fill(include_str!("apply.sql"), "true"),
             apply_if_here: fill(include_str!("apply.sql"), &here),
+            insert_one: fill(include_str!("insert_one.sql"), "true"),
             update_one: fill(include_str!("update_one.sql"), "true"),
             scan: fill(include_str!("scan.sql"), "true"),
             scan_unsettled: fill(include_str!("scan.sql"), "unsettled"),
@@ -134,7 +136,7 @@ impl Table {
         ops: &[&Op],
     ) -> sqlx::Result<Vec<Option<Reply>>> {
         if let [op] = ops
-            && let Some(reply) = self.update_one(connection, op).await?
+            && let Some(reply) = self.write_one(connection, op).await?
         {
             return Ok(vec![Some(reply)]);
         }
@@ -150,27 +152,29 @@ impl Table {
         self.run(&self.apply_if_here, connection, &[op]).await
     }
 
-    /// `None` unless `op` is an update, and is made.
-    pub(crate) async fn update_one(
+    /// The cheap way to answer a lone write. With `None` nothing was written, and it takes the other.
+    pub(crate) async fn write_one(
         &self,
         connection: &mut PgConnection,
         op: &Op,
     ) -> sqlx::Result<Option<Reply>> {
-        let Some(write @ Write { expected: Some(expected), .. }) = &op.write else {
-            return Ok(None);
-        };
-        let query = sqlx::query_scalar(AssertSqlSafe(self.update_one.clone()))
+        let Some(write) = &op.write else { return Ok(None) };
+        let statement = if write.expected.is_some() { &self.update_one } else { &self.insert_one };
+        let mut query = sqlx::query(AssertSqlSafe(statement.clone()))
             .persistent(self.direct)
             .bind(op.key.as_bytes())
             .bind(self.lock(op))
-            .bind(expected.as_bytes())
             .bind(write.version.as_bytes())
             .bind(write.unsettled)
             .bind(write.life.map(u64::cast_signed))
             .bind(&write.data);
+        if let Some(expected) = &write.expected {
+            query = query.bind(expected.as_bytes());
+        }
         // Reading to the end is what waits for the commit.
-        let now: Option<i64> = query.fetch_all(connection).await?.pop();
-        Ok(now.map(|now| Reply { now: now.cast_unsigned(), outcome: Outcome::Written }))
+        let Some(columns) = query.fetch_all(connection).await?.pop() else { return Ok(None) };
+        let outcome = row(&columns, 1)?.map_or(Outcome::Written, |met| Outcome::Found(Some(met)));
+        Ok(Some(Reply { now: columns.try_get::<i64, _>(0)?.cast_unsigned(), outcome }))
     }
 
     fn lock(&self, op: &Op) -> i64 {

@@ -8,8 +8,8 @@ use redis::cluster::{ClusterClient, ClusterConnection, cluster_pipe};
 use redis::cluster_routing::{Route, RoutingInfo, SingleNodeRoutingInfo, SlotAddr};
 use redis::io::tcp::TcpSettings;
 use redis::{
-    Client, Cmd, Connection, ConnectionLike, ErrorKind, IntoConnectionInfo, RedisResult, RedisWrite, Script,
-    ServerErrorKind, Value, cmd, from_redis_value, pipe,
+    Client, Cmd, Connection, ConnectionLike, ErrorKind, IntoConnectionInfo, RedisResult,
+    RedisWrite, Script, ServerErrorKind, Value, cmd, from_redis_value, pipe,
 };
 use url::Url;
 
