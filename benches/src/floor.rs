@@ -1,41 +1,165 @@
-//! The least that idem's formats cost: a SHA-256 of JSON, a map, and MessagePack.
+//! The least that idem's design costs: its formats, and for a durable store a thread that batches.
 //!
-//! It has no reservation, fence, clock, comparison or canonical form, so it is not a peer.
+//! These sides have no fence, clock, lease, comparison or canonical form, so they are not peers.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::path::Path;
+use std::sync::Mutex;
+use std::thread;
 
 use sha2::{Digest, Sha256};
+use tokio::runtime;
+use tokio_postgres::NoTls;
 
-use crate::harness::Side;
-use crate::peers::in_memory;
-use crate::workload::{REASON, Receipt, customer, receipt};
+use crate::batcher::Batcher;
+use crate::harness::{Call, new_keys};
+use crate::sql::{self, ByHand};
+use crate::workload::{REASON, Receipt, customer, leak, receipt, server};
 
-type Shards = [Mutex<HashMap<[u8; 32], Vec<u8>>>; 32];
+type Key = [u8; 32];
 
-async fn call(shards: Arc<Shards>, amount: u64) -> Receipt {
+fn key(amount: u64) -> Key {
     #[derive(serde::Serialize)]
     struct Fields {
         amount: u64,
         customer: &'static str,
         reason: &'static str,
     }
-    let text = serde_json::to_vec(&(
-        "charge",
-        Fields { amount, customer: customer(amount), reason: REASON },
-    ))
-    .unwrap();
-    let key: [u8; 32] = Sha256::digest(text).into();
-    let mut shard = shards[usize::from(key[0] % 32)].lock().unwrap();
-    if let Some(bytes) = shard.get(&key) {
-        return rmp_serde::from_slice(bytes).unwrap();
-    }
-    let (receipt, mut bytes) = (receipt(customer(amount), amount), Vec::with_capacity(256));
-    rmp_serde::encode::write_named(&mut bytes, &receipt).unwrap();
-    shard.insert(key, bytes);
-    receipt
+    let fields = Fields { amount, customer: customer(amount), reason: REASON };
+    Sha256::digest(serde_json::to_vec(&("charge", fields)).unwrap()).into()
 }
 
-pub fn side() -> Side {
-    in_memory("floor", Shards::default, call)
+fn run(amount: u64) -> (Receipt, Vec<u8>) {
+    let (receipt, mut bytes) = (receipt(customer(amount), amount), Vec::with_capacity(256));
+    rmp_serde::encode::write_named(&mut bytes, &receipt).unwrap();
+    (receipt, bytes)
+}
+
+/// A sharded map. It does not even reserve.
+#[derive(Default)]
+pub struct Map([Mutex<HashMap<Key, Vec<u8>>>; 32]);
+
+impl Map {
+    pub fn call(&self, amount: u64) -> Receipt {
+        let key = key(amount);
+        let mut shard = self.0[usize::from(key[0] % 32)].lock().unwrap();
+        if let Some(bytes) = shard.get(&key) {
+            return rmp_serde::from_slice(bytes).unwrap();
+        }
+        let (receipt, bytes) = run(amount);
+        shard.insert(key, bytes);
+        receipt
+    }
+}
+
+pub fn memory() -> impl Call {
+    let map = leak(Map::default());
+    move |amount| async move { map.call(amount) }
+}
+
+/// A key to reserve, or with a result to complete. The answer is a stored result, if there is one.
+type Durable<K> = Batcher<(K, Option<Vec<u8>>), Option<Vec<u8>>>;
+
+fn durable<K: Clone + Send + 'static>(store: &'static Durable<K>, key: fn(u64) -> K) -> impl Call {
+    move |amount| async move {
+        let key = key(amount);
+        if let Some(bytes) = store.ask((key.clone(), None)).await {
+            return rmp_serde::from_slice(&bytes).unwrap();
+        }
+        let (receipt, bytes) = run(amount);
+        store.ask((key, Some(bytes))).await;
+        receipt
+    }
+}
+
+/// The baseline's own table, keys and statements, moved to where they do not block the executor.
+pub fn sqlite(file: &Path) -> impl Call + use<> {
+    let table = ByHand::open(file);
+    let store = Durable::<String>::spawn(move |requests| {
+        let if_many = |sql| (requests.len() > 1).then(|| table.statement(sql).execute([]).unwrap());
+        let apply = |(key, result): &(String, Option<Vec<u8>>)| {
+            let Some(result) = result else { return table.reserve(key) };
+            table.complete(key, result);
+            None
+        };
+        if_many("BEGIN");
+        let answers = requests.iter().map(apply).collect();
+        if_many("COMMIT");
+        answers
+    });
+    durable(store, sql::key)
+}
+
+/// No script, and at most three commands for a whole batch. Its reservation is right only where
+/// every key of a batch is free or none is, as in this benchmark.
+pub fn redis() -> impl Call {
+    let mut connection =
+        kit_redis::Client::open(server("REDIS")).unwrap().get_connection().unwrap();
+    let store = Durable::<Key>::spawn(move |requests| {
+        in_two_halves(requests, |free, done| {
+            let mut pipeline = kit_redis::pipe();
+            if !free.is_empty() {
+                pipeline.cmd("MGET").arg(free).cmd("MSETNX");
+                free.iter().fold(&mut pipeline, |pipeline, key| pipeline.arg(key).arg("")).ignore();
+            }
+            if !done.is_empty() {
+                pipeline.mset(done).ignore();
+            }
+            pipeline.query::<Vec<_>>(&mut connection).unwrap().pop().unwrap_or_default()
+        })
+    });
+    durable(store, key)
+}
+
+/// A statement for a batch's reservations and one for its results, on a table with one index.
+pub fn postgres() -> impl Call {
+    let table = format!("floor{}", new_keys(1).start);
+    let create = format!(
+        "CREATE TABLE {table} (key bytea PRIMARY KEY, result bytea); SET enable_seqscan = off"
+    );
+    let reserve = format!(
+        "WITH op AS (SELECT key, (SELECT result FROM {table} WHERE key = op.key) FROM unnest($1::bytea[]) AS op (key)),
+         new AS (INSERT INTO {table} SELECT * FROM op WHERE result IS NULL) SELECT result FROM op"
+    );
+    let complete = format!(
+        "UPDATE {table} SET result = op.result FROM unnest($1::bytea[], $2::bytea[]) AS op (key, result)
+         WHERE {table}.key = op.key"
+    );
+    let runtime = leak(runtime::Builder::new_current_thread().enable_all().build().unwrap());
+    let connect = async move {
+        let (client, connection) =
+            tokio_postgres::connect(&server("POSTGRES"), NoTls).await.unwrap();
+        tokio::spawn(connection);
+        client.batch_execute(&create).await.unwrap();
+        (tokio::try_join!(client.prepare(&reserve), client.prepare(&complete)).unwrap(), client)
+    };
+    let ((reserve, complete), client) = thread::spawn(|| runtime.block_on(connect)).join().unwrap();
+    let store = Durable::<Key>::spawn(move |requests| {
+        in_two_halves(requests, |free, done| {
+            if !done.is_empty() {
+                let (keys, results): (Vec<_>, Vec<_>) = done.iter().copied().unzip();
+                runtime.block_on(client.execute(&complete, &[&keys, &results])).unwrap();
+            }
+            let rows = (!free.is_empty())
+                .then(|| runtime.block_on(client.query(&reserve, &[&free])).unwrap());
+            rows.iter().flatten().map(|row| row.get(0)).collect()
+        })
+    });
+    durable(store, key)
+}
+
+/// `apply` is given the keys to reserve and the results to store, and answers the former.
+fn in_two_halves(
+    requests: Vec<(Key, Option<Vec<u8>>)>,
+    apply: impl FnOnce(&[&[u8]], &[(&[u8], &[u8])]) -> Vec<Option<Vec<u8>>>,
+) -> Vec<Option<Vec<u8>>> {
+    let free: Vec<_> =
+        requests.iter().filter(|(_, result)| result.is_none()).map(|(key, _)| &key[..]).collect();
+    let done: Vec<_> =
+        requests.iter().filter_map(|(key, result)| Some((&key[..], result.as_deref()?))).collect();
+    let mut found = apply(&free, &done).into_iter();
+    requests
+        .iter()
+        .map(|(_, result)| if result.is_none() { found.next().unwrap() } else { None })
+        .collect()
 }

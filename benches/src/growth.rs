@@ -6,9 +6,10 @@ use std::{env, fs, thread};
 
 use idem_core::{Error, Idem, idempotent};
 
-use crate::harness::{new_keys, pass, quantile, show};
+use crate::floor;
+use crate::harness::{Call, new_keys, pass, quantile, show};
 use crate::peers::with_kit;
-use crate::workload::{REASON, Receipt, charge, customer, fresh, leak, receipt, server};
+use crate::workload::{REASON, Receipt, charge, customer, fresh, idem_on, receipt, server};
 
 const MILLION: u64 = 1_000_000;
 
@@ -31,8 +32,12 @@ pub async fn report() {
         ("Redis", [fresh("REDIS"), fresh("REDIS")]),
     ];
     for (name, urls) in &stores {
-        small_and_large(name, urls).await;
+        small_and_large(name, urls.each_ref().map(|url| idem_on(url))).await;
     }
+    let files = ["small-floor.db", "large-floor.db"].map(|name| dir.path().join(name));
+    small_and_large("memory, floor", [floor::memory(), floor::memory()]).await;
+    small_and_large("SQLite, floor", files.each_ref().map(|file| floor::sqlite(file))).await;
+    small_and_large("PostgreSQL, floor", [floor::postgres(), floor::postgres()]).await;
 
     println!(
         "\n| `idem list`, 1,000,000 records | Seconds | Peak MB | `--state in-doubt`, seconds |\n|---|---|---|---|"
@@ -45,16 +50,14 @@ pub async fn report() {
 }
 
 /// Replays go to keys from all over the store, so that a cache of recent ones does not help.
-async fn small_and_large(name: &str, urls: &[String; 2]) {
+async fn small_and_large(name: &str, calls: [impl Call; 2]) {
     let mut stores = Vec::new();
-    for (url, size) in urls.iter().zip([10_000, MILLION]) {
-        let (idem, keys) = (leak(Idem::open(url).unwrap()), new_keys(size));
-        let call =
-            move |key| async move { charge(idem, customer(key), key, REASON).await.unwrap() };
+    for (call, size) in calls.into_iter().zip([10_000, MILLION]) {
+        let keys = new_keys(size);
         pass(512, keys.clone(), &call).await;
-        stores.push((call, move |key: u64| call(keys.start + key * 7919 % size)));
+        stores.push((call.clone(), move |key: u64| call(keys.start + key * 7919 % size)));
     }
-    if name == "PostgreSQL" {
+    if name.starts_with("PostgreSQL") {
         // A table that took months to fill would have had these.
         let pool = sqlx::PgPool::connect(&server("POSTGRES")).await.unwrap();
         for sql in ["VACUUM", "CHECKPOINT"] {

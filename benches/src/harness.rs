@@ -26,13 +26,26 @@ pub struct Side {
     round: Box<dyn Fn(u64, u64) -> Round + Send + Sync>,
 }
 
+/// A side's call for a key.
+pub trait Call: Fn(u64) -> Self::Future + Clone + Send + Sync + 'static {
+    type Future: Future + Send;
+}
+
+impl<C: Fn(u64) -> F + Clone + Send + Sync + 'static, F: Future + Send> Call for C {
+    type Future = F;
+}
+
 impl Side {
+    /// A side that keeps one store through every round.
+    pub fn lasting(name: &'static str, call: impl Call) -> Self {
+        Self::new(name, move || call.clone())
+    }
+
     /// `prepare` runs before each round, untimed, and gives the call for a key.
-    pub fn new<C, F>(name: &'static str, prepare: impl Fn() -> C + Send + Sync + 'static) -> Self
-    where
-        C: Fn(u64) -> F + Clone + Send + Sync + 'static,
-        F: Future + Send,
-    {
+    pub fn new<C: Call>(
+        name: &'static str,
+        prepare: impl Fn() -> C + Send + Sync + 'static,
+    ) -> Self {
         let round = move |callers, calls| -> Round {
             let (call, keys) = (prepare(), new_keys(calls));
             Box::pin(async move {
@@ -59,11 +72,7 @@ pub fn new_keys(count: u64) -> Range<u64> {
 }
 
 /// Calls every key once, from `callers` tasks.
-pub async fn pass<C, F>(callers: u64, keys: Range<u64>, call: &C) -> Pass
-where
-    C: Fn(u64) -> F + Clone + Send + 'static,
-    F: Future + Send,
-{
+pub async fn pass(callers: u64, keys: Range<u64>, call: &impl Call) -> Pass {
     let (start, mut tasks) = (Instant::now(), JoinSet::new());
     for caller in 0..callers {
         let (call, keys) =

@@ -1,5 +1,6 @@
 //! idem beside its peers. `benches/run` starts the servers, and `docs/performance.md` has the method.
 
+mod batcher;
 mod floor;
 mod growth;
 mod harness;
@@ -11,7 +12,7 @@ mod workload;
 
 use std::env;
 
-use crate::harness::compare;
+use crate::harness::{Side, compare};
 use crate::workload::{fresh, idem_on};
 
 fn main() {
@@ -24,32 +25,47 @@ fn main() {
 async fn run(section: String) {
     match section.as_str() {
         "memory" => {
-            let sides = [
-                peers::idem_memory(),
-                peers::kit_memory(),
-                peers::idempotent_memory(),
-                peers::cached(),
-                floor::side(),
-            ];
+            let sides =
+                [
+                    peers::idem_memory(),
+                    peers::kit_memory(),
+                    peers::idempotent_memory(),
+                    peers::cached(),
+                    peers::in_memory("floor", floor::Map::default, |map, key| async move {
+                        map.call(key)
+                    }),
+                ];
             compare("memory", &sides, [12_800, 12_800]).await;
         }
         "redis" => {
             let sides = [
-                idem_on(&fresh("REDIS")),
+                Side::lasting("idem", idem_on(&fresh("REDIS"))),
                 peers::kit_redis().await,
                 peers::idempotent_redis().await,
+                Side::lasting("floor", floor::redis()),
             ];
             compare("Redis", &sides, [500, 12_800]).await;
         }
         "postgres" => {
-            let sides =
-                [idem_on(&fresh("POSTGRES")), sql::sqlx().await, sql::tokio_postgres().await];
+            let sides = [
+                Side::lasting("idem", idem_on(&fresh("POSTGRES"))),
+                sql::sqlx().await,
+                sql::tokio_postgres().await,
+                Side::lasting("floor", floor::postgres()),
+            ];
             compare("PostgreSQL", &sides, [500, 6_400]).await;
         }
         "sqlite" => {
             let dir = tempfile::tempdir().unwrap();
-            let url = format!("sqlite://{}/idem.db", dir.path().display());
-            compare("SQLite", &[idem_on(&url), sql::rusqlite(dir.path())], [1_000, 6_400]).await;
+            let sides = [
+                Side::lasting(
+                    "idem",
+                    idem_on(&format!("sqlite://{}/idem.db", dir.path().display())),
+                ),
+                sql::rusqlite(dir.path()),
+                Side::lasting("floor", floor::sqlite(&dir.path().join("floor.db"))),
+            ];
+            compare("SQLite", &sides, [1_000, 6_400]).await;
         }
         "http" => {
             compare("HTTP", &[http::idem(), http::idempotent(), http::bare()], [12_800, 12_800])

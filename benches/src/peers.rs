@@ -54,7 +54,7 @@ pub fn kit_memory() -> Side {
 pub async fn kit_redis() -> Side {
     let client = kit_redis::Client::open(server("REDIS")).unwrap();
     let store = leak(kit::RedisStore::new(client.get_connection_manager().await.unwrap()));
-    Side::new("idempotency-kit", move || move |key| with_kit(store, key))
+    Side::lasting("idempotency-kit", move |key| with_kit(store, key))
 }
 
 async fn with_idempotent<S: IdempotencyStore>(store: &S, amount: u64) -> Receipt {
@@ -76,7 +76,7 @@ pub fn idempotent_memory() -> Side {
 pub async fn idempotent_redis() -> Side {
     let store =
         leak(idempotent::valkey::ValkeyStore::with_url(server("REDIS")).try_build().await.unwrap());
-    Side::new("idempotent", move || move |key| with_idempotent(store, key))
+    Side::lasting("idempotent", move |key| with_idempotent(store, key))
 }
 
 #[concurrent_cached(max_size = 20_000)]
@@ -86,5 +86,5 @@ fn memoized(customer: &'static str, amount: u64, reason: &'static str) -> Receip
 }
 
 pub fn cached() -> Side {
-    Side::new("cached", || async |key| memoized(customer(key), key, REASON))
+    Side::lasting("cached", async |key| memoized(customer(key), key, REASON))
 }

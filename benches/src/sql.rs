@@ -13,7 +13,7 @@ const INSERT: &str = "INSERT INTO by_hand VALUES ($1, NULL) ON CONFLICT DO NOTHI
 const UPDATE: &str = "UPDATE by_hand SET result = $1 WHERE key = $2";
 const SELECT: &str = "SELECT result FROM by_hand WHERE key = $1";
 
-fn key(amount: u64) -> String {
+pub fn key(amount: u64) -> String {
     format!("charge:{}:{amount}:{REASON}", customer(amount))
 }
 
@@ -37,7 +37,7 @@ pub async fn sqlx() -> Side {
         sqlx::query(UPDATE).bind(bytes).bind(&key).execute(pool).await.unwrap();
         receipt
     };
-    Side::new("sqlx", move || call)
+    Side::lasting("sqlx", call)
 }
 
 /// A connection for each caller, with its statements prepared.
@@ -69,25 +69,48 @@ pub async fn tokio_postgres() -> Side {
         idle.lock().await.push(lent);
         receipt
     };
-    Side::new("tokio-postgres", move || call)
+    Side::lasting("tokio-postgres", call)
+}
+
+/// The SQLite baseline's table.
+pub struct ByHand(rusqlite::Connection);
+
+impl ByHand {
+    pub fn open(file: &Path) -> Self {
+        let connection = rusqlite::Connection::open(file).unwrap();
+        connection
+            .execute_batch(&format!(
+                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; {CREATE}"
+            ))
+            .unwrap();
+        Self(connection)
+    }
+
+    /// The stored result, or `None` if the key is now the caller's.
+    pub fn reserve(&self, key: &str) -> Option<Vec<u8>> {
+        let is_taken = self.statement(INSERT).execute([key]).unwrap() == 0;
+        is_taken.then(|| self.statement(SELECT).query_row([key], |row| row.get(0)).unwrap())
+    }
+
+    pub fn complete(&self, key: &str, result: &[u8]) {
+        self.statement(UPDATE).execute((result, key)).unwrap();
+    }
+
+    pub fn statement(&self, sql: &str) -> rusqlite::CachedStatement<'_> {
+        self.0.prepare_cached(sql).unwrap()
+    }
 }
 
 pub fn rusqlite(dir: &Path) -> Side {
-    let connection = rusqlite::Connection::open(dir.join("by_hand.db")).unwrap();
-    connection
-        .execute_batch(&format!("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; {CREATE}"))
-        .unwrap();
-    let connection = leak(Mutex::new(connection));
+    let table = leak(Mutex::new(ByHand::open(&dir.join("by_hand.db"))));
     let call = move |amount| async move {
-        let (key, lock) = (key(amount), || connection.lock().unwrap());
-        if lock().prepare_cached(INSERT).unwrap().execute([&key]).unwrap() == 0 {
-            let bytes: Vec<u8> =
-                lock().prepare_cached(SELECT).unwrap().query_row([&key], |row| row.get(0)).unwrap();
+        let key = key(amount);
+        if let Some(bytes) = table.lock().unwrap().reserve(&key) {
             return serde_json::from_slice(&bytes).unwrap();
         }
         let (receipt, bytes) = run(amount);
-        lock().prepare_cached(UPDATE).unwrap().execute((bytes, &key)).unwrap();
+        table.lock().unwrap().complete(&key, &bytes);
         receipt
     };
-    Side::new("rusqlite", move || call)
+    Side::lasting("rusqlite", call)
 }

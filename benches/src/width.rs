@@ -74,7 +74,7 @@ async fn time<T: Send, F>(
 where
     F: Future<Output = Result<T, Error>> + Send,
 {
-    let side = Side::new("", move || move |key| async move { call(key).await.unwrap() });
+    let side = Side::lasting("", move |key| async move { call(key).await.unwrap() });
     side.medians(callers, calls).await.map(show).join(" / ")
 }
 

@@ -5,7 +5,7 @@ use std::env;
 use idem_core::{Error, Idem, idempotent};
 use serde::{Deserialize, Serialize};
 
-use crate::harness::{Side, new_keys};
+use crate::harness::{Call, new_keys};
 
 pub const REASON: &str = "subscription";
 
@@ -52,11 +52,9 @@ pub fn leak<T>(value: T) -> &'static T {
     Box::leak(Box::new(value))
 }
 
-pub fn idem_on(url: &str) -> Side {
+pub fn idem_on(url: &str) -> impl Call + use<> {
     let idem = leak(Idem::open(url).unwrap());
-    Side::new("idem", move || {
-        move |key| async move { charge(idem, customer(key), key, REASON).await.unwrap() }
-    })
+    move |key| async move { charge(idem, customer(key), key, REASON).await.unwrap() }
 }
 
 /// No side uses TLS.

@@ -39,6 +39,9 @@ struct Shard {
     entries: HashTable<Entry>,
     /// No row expires before this.
     next_expiry: Millis,
+    /// Sweeping whenever the shard has doubled keeps memory level however fast rows expire, and
+    /// spreads the cost of a sweep over as many inserts.
+    sweep_at: usize,
 }
 
 /// A row's data, then its key, its version, and when it was written and expires. As one allocation
@@ -85,7 +88,7 @@ impl Entry {
 
 impl Memory {
     pub(crate) fn new(capacity: usize) -> Self {
-        let shard = || Shard { entries: HashTable::new(), next_expiry: Millis::MAX };
+        let shard = || Shard { entries: HashTable::with_capacity(16), next_expiry: Millis::MAX, sweep_at: 0 };
         Self(Arc::new(Shared {
             shards: std::array::from_fn(|_| Alone(Mutex::new(shard()))),
             len: Alone(AtomicUsize::new(0)),
@@ -158,11 +161,9 @@ impl Memory {
 
     fn insert(&self, shard: &mut Shard, new: Entry, now: Millis) -> Result<(), Entry> {
         let hash = |entry: &Entry| self.spread(entry.key());
-        // Sweeping before the table grows keeps memory level however fast rows expire, and leaving
-        // it half empty spreads the cost of the sweep over the inserts that follow.
-        if shard.entries.len() == shard.entries.capacity() {
+        if shard.entries.len() >= shard.sweep_at {
             self.sweep(shard, now);
-            shard.entries.reserve(shard.entries.len().max(16), hash);
+            shard.sweep_at = 2 * shard.entries.len();
         }
         let admit = |len| (len < self.0.capacity).then_some(len + 1);
         if self.0.len.0.fetch_update(Relaxed, Relaxed, admit).is_err() {
