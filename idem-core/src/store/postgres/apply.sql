@@ -1,6 +1,7 @@
 -- Applies operations on distinct keys, and returns one row for each, in order.
 WITH op AS MATERIALIZED (
-    SELECT op.*, met.version AS met_version, met.written_at AS met_at, met.data AS met_data,
+    SELECT op.*, (SELECT {now}) AS now,
+           met.version AS met_version, met.written_at AS met_at, met.data AS met_data,
            -- Only a write that may be made takes the lock, and it never waits for it: an open
            -- transaction that holds one key must not stall the batch. NULL means no such write.
            CASE WHEN op.version IS NOT NULL AND met.version IS NULL
@@ -14,19 +15,19 @@ WITH op AS MATERIALIZED (
     WHERE {guard}
 ), inserted AS (
     INSERT INTO {table} (key, version, written_at, expires_at, unsettled, data)
-    SELECT key, version, {now}, {now} + life, unsettled, data
+    SELECT key, version, now, now + life, unsettled, data
     FROM op WHERE locked AND expected IS NULL
     ON CONFLICT (key) DO NOTHING
     RETURNING key
 ), updated AS (
     UPDATE {table} AS stored
-    SET version = op.version, written_at = {now}, expires_at = {now} + op.life,
+    SET version = op.version, written_at = op.now, expires_at = op.now + op.life,
         unsettled = op.unsettled, data = op.data
     FROM op
     WHERE op.locked AND op.expected IS NOT NULL AND stored.key = op.key AND stored.version = op.expected
     RETURNING stored.key
 )
-SELECT {now}, locked,
+SELECT now, locked,
        locked IS TRUE AND key IN (TABLE inserted UNION ALL TABLE updated),
        met_version, met_at, met_data, {durable}
 FROM op ORDER BY position
