@@ -30,7 +30,11 @@ impl Abridgement {
     }
 
     pub(super) fn of(&self, object: &[u8], key: KeyHash) -> &[u8] {
-        self.text.get_or_init(|| abridge(redact(utf8(object), &self.redacted, key))).as_bytes()
+        let text = || match &*self.redacted {
+            [] => abridge(utf8(object).into()),
+            names => abridge(redact(utf8(object), names, key)),
+        };
+        self.text.get_or_init(text).as_bytes()
     }
 }
 

@@ -96,6 +96,8 @@ pub(crate) struct Encoder {
     depth: u8,
     speaker: Speaker,
     wrote_none: bool,
+    /// Until a string has needed one, names sort as they are written.
+    has_escapes: bool,
     /// A key must be JSON that any language can recompute. Text that is only compared need not be.
     strict: bool,
 }
@@ -115,6 +117,7 @@ impl Encoder {
             depth: 0,
             speaker: Speaker::of::<()>(),
             wrote_none: false,
+            has_escapes: false,
             strict: false,
         }
     }
@@ -134,6 +137,7 @@ impl Encoder {
     pub(crate) fn string(&mut self, text: &str) {
         if text.bytes().fold(false, |escapes, byte| escapes | matches!(byte, ..b' ' | b'"' | b'\\'))
         {
+            self.has_escapes = true;
             return self.json(text);
         }
         self.quote(text);
@@ -229,17 +233,14 @@ impl Encoder {
         let (out, members) = (&self.out, &mut self.members[mark.first_member..]);
         let name = |member: &Member| &out[member.start..member.value - 1];
         let textual = members.iter().all(|member| out[member.start] == b'"');
-        let order = |a: &Member, b: &Member| {
-            if textual { compare_unescaped(name(a), name(b)) } else { name(a).cmp(name(b)) }
+        let in_order = if !textual {
+            sort(members, |a, b| name(a).cmp(name(b)))?
+        } else if self.has_escapes {
+            sort(members, |a, b| compare_unescaped(name(a), name(b)))?
+        } else {
+            let text = |member: &Member| &out[member.start + 1..member.value - 2];
+            sort(members, |a, b| text(a).cmp(text(b)))?
         };
-
-        let in_order = members.is_sorted_by(|a, b| order(a, b).is_lt());
-        if !in_order {
-            members.sort_unstable_by(order);
-            if members.windows(2).any(|pair| name(&pair[0]) == name(&pair[1])) {
-                return Err(Unencodable::Duplicate);
-            }
-        }
         if !textual {
             self.out[mark.start] = b'[';
             self.rewrite(mark, |out, member| {
@@ -278,6 +279,19 @@ impl Encoder {
         self.out.pop_if(|last| *last == b',');
         self.out.push(bracket);
     }
+}
+
+/// Says whether the members were in order already.
+fn sort(
+    members: &mut [Member],
+    order: impl Fn(&Member, &Member) -> Ordering,
+) -> Result<bool, Unencodable> {
+    let is_strictly_sorted = |members: &[Member]| members.is_sorted_by(|a, b| order(a, b).is_lt());
+    if is_strictly_sorted(members) {
+        return Ok(true);
+    }
+    members.sort_unstable_by(&order);
+    if is_strictly_sorted(members) { Ok(false) } else { Err(Unencodable::Duplicate) }
 }
 
 fn copy(out: &mut Vec<u8>, member: Member) {
