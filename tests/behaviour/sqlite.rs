@@ -4,6 +4,7 @@ use std::fs;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+use idem_core::admin::Filter;
 use idem_core::store::{self, Outcome};
 use idem_core::{ErrorKind, Idem, idempotent};
 use support::kills::{check_kills, read_journal};
@@ -158,4 +159,18 @@ fn one_bad_request_in_a_batch_fails_alone() {
         .map(|reply| reply.as_ref().is_ok_and(|reply| reply.outcome == Outcome::Written))
         .collect();
     assert_eq!(written, [true, true, true, false, true]);
+}
+
+#[test]
+fn a_listing_ends_though_records_keep_coming_and_fails_if_they_are_renumbered() {
+    let (file, ledger) = (File::new(), Ledger::default());
+    let idem = file.open();
+    pay(&idem, &ledger, 0).unwrap();
+    let add_one = |(id, _)| pay(&idem, &ledger, id).unwrap();
+    assert_eq!((1..10).zip(idem.list(Filter::default())).map(add_one).collect::<Vec<_>>(), [2]);
+
+    let mut records = idem.list(Filter::default()).skip(1);
+    records.next().unwrap().unwrap();
+    file.connect().execute_batch("VACUUM").unwrap();
+    assert_says(&records.next().unwrap().unwrap_err(), "vacuumed");
 }

@@ -1,12 +1,12 @@
 //! The SQLite store. Any number of processes on one host may share its file.
 
 mod open;
+mod scan;
 
 use rusqlite::{Connection, ErrorCode, OptionalExtension, params};
 
 pub(super) use self::open::open;
-use super::sql::{self, PAGE_BYTES, PAGE_ROWS};
-use super::{Op, Outcome, Page, Reply, Row, Scan, Store, StoreError};
+use super::{Op, Outcome, Page, Reply, Row, Scan, Store, StoreError, sql};
 use crate::hash::KeyHash;
 use crate::time::system_now;
 
@@ -17,11 +17,6 @@ const INSERT: &str =
 const UPDATE: &str = "UPDATE idem_records
     SET version = ?2, written_at = ?3, expires_at = ?4, unsettled = ?5, data = ?6
     WHERE key = ?1 AND version = ?7";
-const SCAN: &str = "SELECT version, written_at, data, key FROM idem_records
-    WHERE key BETWEEN ?1 AND ?2 ORDER BY key LIMIT ?3";
-const SCAN_UNSETTLED: &str = "SELECT version, written_at, data, key
-    FROM idem_records INDEXED BY idem_records_unsettled
-    WHERE unsettled AND key BETWEEN ?1 AND ?2 ORDER BY key LIMIT ?3";
 const ANY_EXPIRED: &str = "SELECT 1 FROM idem_records WHERE expires_at <= ?1";
 const PURGE: &str = "DELETE FROM idem_records
     WHERE rowid IN (SELECT rowid FROM idem_records WHERE expires_at <= ?1 LIMIT ?2)";
@@ -67,24 +62,6 @@ impl Sqlite {
         }
         result
     }
-
-    fn page(&self, scan: &Scan, first: &[u8], last: KeyHash) -> rusqlite::Result<Page> {
-        let mut statement =
-            self.0.prepare_cached(if scan.unsettled { SCAN_UNSETTLED } else { SCAN })?;
-        let mut found = statement.query(params![first, last.as_bytes(), PAGE_ROWS])?;
-        let (mut rows, mut bytes) = (Vec::new(), 0);
-        while bytes < PAGE_BYTES as usize
-            && let Some(columns) = found.next()?
-        {
-            let row = row(columns)?;
-            bytes += row.data.len();
-            rows.push((columns.get::<_, [u8; 32]>(3)?.into(), row));
-        }
-        // A scan reads each page once, and would otherwise fill the whole cache.
-        drop(found);
-        self.0.execute_batch("PRAGMA shrink_memory")?;
-        Ok(sql::page(system_now(), rows))
-    }
 }
 
 impl Store for Sqlite {
@@ -109,8 +86,7 @@ impl Store for Sqlite {
     }
 
     fn scan(&mut self, scan: &Scan) -> Result<Page, StoreError> {
-        let (first, last) = sql::bounds(scan)?;
-        self.page(scan, &first, last).map_err(failure)
+        scan::page(&self.0, scan)
     }
 
     fn purge(&mut self, limit: usize) -> Result<usize, StoreError> {
