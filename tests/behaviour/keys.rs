@@ -63,6 +63,18 @@ fn the_attribute_and_the_builder_give_one_key() {
 }
 
 #[test]
+fn the_attribute_orders_any_names_as_the_builder_does() {
+    #[idempotent(key = fields(é = 1, ab = 2, a_ = 3, r#as = 4, a1 = 5, a = 6, Z = 7, pair.1))]
+    fn odd(pair: (u8, u8)) -> Result<(), Fail> {
+        Ok(())
+    }
+    let fields = ["é", "ab", "a_", "as", "a1", "a", "Z", "1"].into_iter().zip(1..);
+    let key = fields.fold(Key::builder("odd"), |key, (name, value)| key.field(name, &value));
+    idem_core::testing::Sandbox::new()
+        .assert_key(&key.build().unwrap().to_string(), || odd((0, 8)));
+}
+
+#[test]
 fn two_effects_with_the_same_fields_both_run() {
     #[idempotent(key = fields(id))]
     fn charge(ledger: &Ledger, id: u8) -> Result<usize, Fail> {

@@ -1,13 +1,14 @@
 //! What happens at each limit, and how work is batched.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use idem_core::store::{Op, Page, Reply, Scan, Store, StoreError};
 use idem_core::{Effect, ErrorKind, Idem, Key};
 use support::tap::Shared;
-use support::{Fail, assert_says, eventually, refusal};
+use support::{Fail, Ledger, assert_says, eventually, refusal};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
@@ -57,8 +58,8 @@ fn a_full_queue_refuses_reservations_and_never_completions() {
     assert!(!replays(effect(&idem, 2)).unwrap());
 }
 
-/// Notes the size of each batch, and takes a millisecond over it, as a disk would.
-struct Batches(Shared, Arc<Mutex<Vec<usize>>>);
+/// Notes how many reads and writes each batch has, and takes a millisecond over it, as a disk would.
+struct Batches(Shared, Arc<Mutex<Vec<[usize; 2]>>>);
 
 impl Store for Batches {
     fn apply(&mut self, op: &Op) -> Result<Reply, StoreError> {
@@ -71,7 +72,8 @@ impl Store for Batches {
             ops.len(),
             "a key came twice"
         );
-        self.1.lock().unwrap().push(ops.len());
+        let reads = ops.iter().filter(|op| op.write.is_none()).count();
+        self.1.lock().unwrap().push([reads, ops.len() - reads]);
         std::thread::sleep(Duration::from_millis(1));
         self.0.apply_batch(ops)
     }
@@ -102,7 +104,7 @@ async fn ten_thousand_calls_in_flight_renew_their_leases_in_batches() {
     }
     drop(started.acquire_many(10_000).await);
     sizes.lock().unwrap().clear();
-    eventually(|| sizes.lock().unwrap().iter().sum::<usize>() >= 10_000);
+    eventually(|| sizes.lock().unwrap().iter().flatten().sum::<usize>() >= 10_000);
     assert!(sizes.lock().unwrap().len() < 100);
 
     gate.add_permits(1);
@@ -124,4 +126,31 @@ async fn a_storm_of_duplicates_shares_its_reads() {
         .map(|result| result.unwrap().value);
     assert_eq!(values.collect::<BTreeSet<u32>>().len(), 1);
     assert!(sizes.lock().unwrap().len() < 2_500);
+}
+
+#[tokio::test]
+async fn a_storm_of_retries_reads_first_until_a_key_is_free() {
+    let (batches, ledger) = (Arc::new(Mutex::new(Vec::new())), Arc::new(Ledger::default()));
+    let idem = Idem::new(Batches(Shared::memory(), batches.clone()));
+    // The reads and the writes that it takes to call these keys at once.
+    let cost = async |ids: Range<usize>| {
+        let call = |id| {
+            let ledger = ledger.clone();
+            effect(&idem, id).run_async(async move |_| Ok::<_, Fail>((id, ledger.act("pay")).0))
+        };
+        let results = ids.clone().map(call).collect::<JoinSet<_>>().join_all().await;
+        let values: BTreeSet<_> = results.into_iter().map(|result| result.unwrap().value).collect();
+        assert_eq!(values, ids.collect());
+        let batches = std::mem::take(&mut *batches.lock().unwrap());
+        [0, 1].map(|kind| batches.iter().map(|batch| batch[kind]).sum::<usize>())
+    };
+    assert_eq!(cost(0..500).await, [0, 1000]);
+    for id in 0..100 {
+        assert_eq!(cost(id..id + 1).await, [0, 1], "a lone caller is no storm");
+    }
+    cost(0..500).await;
+    assert_eq!(cost(0..500).await, [500, 0]);
+    assert_eq!(cost(500..501).await, [1, 2]);
+    assert_eq!(cost(501..502).await, [0, 2]);
+    assert_eq!(ledger.count(), 502);
 }

@@ -125,17 +125,20 @@ fn a_late_attempt_overrules_not_happened_but_not_a_resolved_value() {
 
 #[test]
 fn erasing_is_not_undone_by_a_call_in_flight() {
-    let sandbox = Sandbox::new();
-    let erase = || sandbox.idem().erase(&Filter::default().field("customer", "ana"), drop).unwrap();
-    assert_eq!(ana(&|| Ok(40 + u32::try_from(erase()).unwrap())).unwrap(), 41);
-    let record = only(sandbox.idem());
-    assert_eq!((record.fields(), record.state(), record.is_erased()), ("{}", State::Done, true));
-    assert_says(&refusal(ana(FORBIDDEN)), "it was erased");
-    assert_says(&resolve(sandbox.idem(), Resolution::Happened("1")).unwrap_err(), "was erased");
-    assert_eq!(
-        sandbox.idem().erase(&Filter::default(), drop).unwrap_err().kind(),
-        ErrorKind::BadKey
-    );
+    // The first is reached through the driver, and the second inline.
+    for idem in [Sandbox::new().idem().clone(), support::memory()] {
+        let _default = idem.set_default();
+        let erase = || idem.erase(&Filter::default().field("customer", "ana"), drop).unwrap();
+        assert_eq!(ana(&|| Ok(40 + u32::try_from(erase()).unwrap())).unwrap(), 41);
+        let record = only(&idem);
+        assert_eq!(
+            (record.fields(), record.state(), record.is_erased()),
+            ("{}", State::Done, true)
+        );
+        assert_says(&refusal(ana(FORBIDDEN)), "it was erased");
+        assert_says(&resolve(&idem, Resolution::Happened("1")).unwrap_err(), "was erased");
+        assert_eq!(idem.erase(&Filter::default(), drop).unwrap_err().kind(), ErrorKind::BadKey);
+    }
 }
 
 #[test]

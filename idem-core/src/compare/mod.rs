@@ -42,7 +42,7 @@ impl Checks {
 
     /// The names that both sides have, with different hashes.
     pub(crate) fn differences(&self, stored: &[u8]) -> Vec<String> {
-        if self.0 == stored {
+        if self.0.is_empty() || self.0 == stored {
             return Vec::new();
         }
         let stored: BTreeMap<_, _> = entries(stored).collect();

@@ -79,3 +79,51 @@ impl Linger {
         self.penalty.store(if paid { 0 } else { MOST_SKIPPED.min(2 * skip + 1) }, Relaxed);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::future::{pending, ready};
+    use std::pin::pin;
+    use std::sync::Arc;
+    use std::task::{Context, Wake, Waker};
+
+    use super::*;
+
+    #[derive(Default)]
+    struct Wakes(AtomicUsize);
+
+    impl Wake for Wakes {
+        fn wake(self: Arc<Self>) {
+            self.0.fetch_add(1, Relaxed);
+        }
+    }
+
+    /// How often a caller wakes itself while no answer comes.
+    fn wakes(linger: &Linger) -> usize {
+        let count = Arc::new(Wakes::default());
+        let (waker, mut answer) =
+            (Waker::from(count.clone()), pin!(linger.for_answer(pending::<()>())));
+        for _ in 0..3 {
+            assert!(answer.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());
+            thread::sleep(PATIENCE);
+        }
+        count.0.load(Relaxed)
+    }
+
+    #[test]
+    fn a_caller_stops_waking_itself_and_with_a_slow_store_seldom_starts() {
+        let linger = Linger::default();
+        let wakes: Vec<_> = (0..200).map(|_| wakes(&linger)).collect();
+        assert_eq!(wakes.iter().max(), Some(&1));
+        assert!(wakes.iter().sum::<usize>() <= 9, "{wakes:?}");
+    }
+
+    #[test]
+    fn a_quick_answer_ends_the_penalty() {
+        let linger = Linger { penalty: MOST_SKIPPED.into(), skip: MOST_SKIPPED.into() };
+        for _ in 0..1000 {
+            pollster::block_on(linger.for_answer(ready(())));
+        }
+        assert!(linger.penalty.into_inner() < MOST_SKIPPED);
+    }
+}

@@ -81,6 +81,11 @@ impl Queue {
         self.jobs.is_empty()
     }
 
+    #[cfg(test)]
+    pub(crate) fn assume_a_retry_storm(&mut self) {
+        self.replays_in_a_row = RETRY_STORM;
+    }
+
     pub(super) fn answers_due(&self) -> usize {
         self.outbox.len()
     }

@@ -2,15 +2,15 @@
 
 use std::{mem, thread};
 
-use super::inline::{self, Inline};
+use super::inline::{self, Shortcut};
 use super::scope::Scope;
 use crate::attempt::Attempt;
 use crate::driver::{Answer, JobId, Pending, Submitted};
 use crate::error::Error;
-use crate::protocol::{Ending, Grant, Refusal};
+use crate::protocol::{Call, Ending, Grant, Refusal, Step, Uncontested};
 use crate::record::Record;
 use crate::record::format::Stage;
-use crate::store::{Site, StoreError};
+use crate::store::StoreError;
 
 pub(crate) struct Hold {
     pub(crate) scope: Scope,
@@ -22,7 +22,8 @@ pub(crate) struct Hold {
 
 /// Where the call's side of the protocol is.
 enum Link {
-    Inline(Inline),
+    Uncontested(Uncontested),
+    Inline(Box<Call>),
     Queued(JobId),
     Ended,
 }
@@ -36,6 +37,15 @@ impl Hold {
 
     /// Reserves the key, or returns the record to replay.
     pub(crate) async fn reserve(&mut self) -> Result<Option<Record>, Error> {
+        match self.scope.memory().and_then(|memory| inline::begin(&self.scope, memory)) {
+            Some(Shortcut::Replay(record)) => return Ok(Some(record)),
+            Some(Shortcut::Reserved(first)) => {
+                (self.grant, self.link) =
+                    (first.grant(&self.scope.request), Link::Uncontested(first));
+                return Ok(None);
+            }
+            None => {}
+        }
         let answer = match self.begin() {
             Ok(Ok(answer)) => Ok(answer),
             Ok(Err(call)) => self.scope.idem.0.driver.answer(call).await,
@@ -59,14 +69,20 @@ impl Hold {
 
     /// The answer at once from the memory store, or else the promise of one from the driver.
     fn begin(&mut self) -> Result<Result<Answer, Submitted>, StoreError> {
-        let idem = &self.scope.idem.0;
-        if let Site::Memory(memory) = &idem.site
-            && let Some((answer, holder)) = inline::reserve(&self.scope, memory)?
-        {
-            self.link = holder.map_or(Link::Ended, Link::Inline);
-            return Ok(Ok(answer));
+        let mut call = Box::new(self.scope.call());
+        if let Some(memory) = self.scope.memory() {
+            match inline::run(&mut call, memory)? {
+                Step::Granted(grant) => {
+                    self.link = Link::Inline(call);
+                    return Ok(Ok(Answer::Granted(grant)));
+                }
+                Step::Replay(record) => return Ok(Ok(Answer::Replay(record))),
+                Step::Refused(error) => return Ok(Ok(Answer::Refused(error))),
+                // Waiting takes a timer, which the driver has.
+                _ => {}
+            }
         }
-        let call = idem.driver.submit(Box::new(self.scope.call()))?;
+        let call = self.scope.idem.0.driver.submit(call)?;
         self.link = Link::Queued(call.id);
         Ok(Err(call))
     }
@@ -79,16 +95,17 @@ impl Hold {
     /// [`confirm`](Self::confirm).
     #[inline]
     pub(crate) fn end(&mut self, ending: Ending) -> Option<Pending> {
-        let idem = &self.scope.idem.0;
-        match (mem::replace(&mut self.link, Link::Ended), &idem.site) {
-            (Link::Queued(id), _) => Some(idem.driver.end(id, ending)),
-            (Link::Inline(holder), Site::Memory(memory)) => {
-                holder.end(&self.scope, memory, ending);
-                idem.driver.wake(self.scope.request.key.hash());
-                None
+        let (scope, driver) = (&self.scope, &self.scope.idem.0.driver);
+        match mem::replace(&mut self.link, Link::Ended) {
+            Link::Uncontested(first) => {
+                inline::end_uncontested(scope, scope.memory()?, first, ending);
             }
-            _ => None,
+            Link::Inline(mut call) => inline::end(&mut call, scope.memory()?, ending),
+            Link::Queued(id) => return Some(driver.end(id, ending)),
+            Link::Ended => return None,
         }
+        driver.wake(scope.request.key.hash());
+        None
     }
 
     /// [`end`](Self::end), reported as the call's outcome.

@@ -1,7 +1,6 @@
 //! Calls on the memory store, which answers on the caller's thread.
 
 use super::scope::Scope;
-use crate::driver::Answer;
 use crate::protocol::rules::{self, Decision};
 use crate::protocol::{Call, Ending, Step, Uncontested};
 use crate::record::Record;
@@ -9,69 +8,46 @@ use crate::store::memory::Memory;
 use crate::store::{Outcome, StoreError};
 use crate::time::system_now;
 
-/// The holder of a key.
-pub(super) enum Inline {
-    Uncontested(Uncontested),
-    Call(Box<Call>),
+/// The two ways that nearly every call begins.
+pub(super) enum Shortcut {
+    Reserved(Uncontested),
+    Replay(Record),
 }
 
-/// The answer, and with a grant its holder. `None` if the call must wait, which takes the driver's timer.
-pub(super) fn reserve(
-    scope: &Scope,
-    memory: &Memory,
-) -> Result<Option<(Answer, Option<Inline>)>, StoreError> {
+/// With `None` nothing was written, and it takes a [`Call`].
+pub(super) fn begin(scope: &Scope, memory: &Memory) -> Option<Shortcut> {
     let (request, key) = (&*scope.request, scope.request.key.hash());
     let (row, now) = (memory.read(key), system_now());
     if let Some(row) = row {
-        let record = Record::decode(key, row, now)?;
-        if let Decision::Replay = rules::decide(&record, request) {
-            return Ok(Some((Answer::Replay(record), None)));
-        }
-    } else {
-        let first = Uncontested::new(now);
-        if let Outcome::Written =
-            memory.write(key, first.reservation(request, scope.idem.0.terms), now)?
-        {
-            return Ok(Some((
-                Answer::Granted(first.grant(request)),
-                Some(Inline::Uncontested(first)),
-            )));
-        }
+        let record = Record::decode(key, row, now).ok()?;
+        let replays = matches!(rules::decide(&record, request), Decision::Replay);
+        return replays.then_some(Shortcut::Replay(record));
     }
-
-    let mut call = Box::new(scope.call());
-    Ok(match run(&mut call, memory)? {
-        Step::Granted(grant) => Some((Answer::Granted(grant), Some(Inline::Call(call)))),
-        Step::Replay(record) => Some((Answer::Replay(record), None)),
-        Step::Refused(error) => Some((Answer::Refused(error), None)),
-        _ => None,
-    })
+    let first = Uncontested::new(now);
+    let outcome = memory.write(key, first.reservation(request, scope.idem.0.terms), now);
+    matches!(outcome, Ok(Outcome::Written)).then_some(Shortcut::Reserved(first))
 }
 
-impl Inline {
-    #[inline]
-    pub(super) fn end(self, scope: &Scope, memory: &Memory, ending: Ending) {
-        let (request, terms) = (&scope.request, scope.idem.0.terms);
-        let mut call = match self {
-            Self::Call(call) => *call,
-            Self::Uncontested(first) => {
-                if let Ending::Done(stage, value) = &ending
-                    && let write = first.completion(request, terms, *stage, value)
-                    && let Ok(Outcome::Written) =
-                        memory.write(request.key.hash(), write, system_now())
-                {
-                    return;
-                }
-                first.into_call(request.clone(), terms)
-            }
-        };
-        call.end(ending);
-        // The row exists, so the store cannot be too full for it.
-        drop(run(&mut call, memory));
+#[inline]
+pub(super) fn end_uncontested(scope: &Scope, memory: &Memory, first: Uncontested, ending: Ending) {
+    let (request, terms) = (&scope.request, scope.idem.0.terms);
+    if let Ending::Done(stage, value) = &ending
+        && let write = first.completion(request, terms, *stage, value)
+        && let Ok(Outcome::Written) = memory.write(request.key.hash(), write, system_now())
+    {
+        return;
     }
+    end(&mut first.into_call(request.clone(), terms), memory, ending);
 }
 
-fn run(call: &mut Call, memory: &Memory) -> Result<Step, StoreError> {
+pub(super) fn end(call: &mut Call, memory: &Memory, ending: Ending) {
+    call.end(ending);
+    // The row exists, so the store cannot be too full for it.
+    drop(run(call, memory));
+}
+
+/// Takes the call as far as it can go without waiting.
+pub(super) fn run(call: &mut Call, memory: &Memory) -> Result<Step, StoreError> {
     let now = system_now();
     loop {
         let op = call.op();

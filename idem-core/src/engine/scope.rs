@@ -14,6 +14,8 @@ use crate::idem::Idem;
 use crate::protocol::{Call, Ending, Refusal, Request};
 use crate::record::format::Stage;
 use crate::record::history::EventKind;
+use crate::store::Site;
+use crate::store::memory::Memory;
 use crate::telemetry;
 
 thread_local! {
@@ -40,6 +42,12 @@ impl Scope {
 
     fn identity(&self) -> (usize, KeyHash) {
         (Arc::as_ptr(&self.idem.0).addr(), self.request.key.hash())
+    }
+
+    /// The store, if it answers on the caller's thread.
+    #[inline]
+    pub(crate) fn memory(&self) -> Option<&Memory> {
+        if let Site::Memory(memory) = &self.idem.0.site { Some(memory) } else { None }
     }
 
     pub(crate) fn call(&self) -> Call {

@@ -25,9 +25,9 @@ pub enum Order {
 pub struct Fields {
     encoder: Encoder,
     order: Order,
-    /// Where the text starts, and where its fields do.
+    /// Where the text starts, and where the object of its fields does.
     text: usize,
-    fields: usize,
+    object: usize,
     all_empty: bool,
     redacted: Vec<String>,
     fault: Option<Box<str>>,
@@ -43,8 +43,8 @@ impl Fields {
         encoder.raw("[");
         encoder.string(effect);
         encoder.raw(",");
-        let (text, fields) = (effect.len(), encoder.open(b'{').start);
-        Self { encoder, order, text, fields, all_empty: true, redacted: Vec::new(), fault: None }
+        let (text, object) = (effect.len(), encoder.open(b'{').start);
+        Self { encoder, order, text, object, all_empty: true, redacted: Vec::new(), fault: None }
     }
 
     /// Adds a field, unless it is `None`.
@@ -85,7 +85,7 @@ impl Fields {
     #[inline]
     pub fn build(&mut self) -> Result<Key, Error> {
         self.close()?;
-        let (buffer, text, fields) = (self.encoder.take(), self.text, self.fields);
+        let (buffer, text, fields) = (self.encoder.take(), self.text, self.object);
         let abridgement = Abridgement::if_needed(buffer.len() - 1 - fields, &mut self.redacted);
         Ok(Key { hash: KeyHash::of(&[&buffer[text..]]), buffer, text, fields, abridgement })
     }
@@ -95,10 +95,10 @@ impl Fields {
         if self.fault.is_some() || self.text == 0 || self.all_empty {
             return Err(self.refusal(None));
         }
-        let object = Mark::outermost(self.fields);
+        let object = Mark::outermost(self.object);
         match self.order {
             Order::Any => {
-                self.encoder.close_object(object).map_err(|cause| self.refusal(Some(cause)))?
+                self.encoder.close_object(object).map_err(|cause| self.refusal(Some(cause)))?;
             }
             Order::Sorted => self.encoder.close(object, b'}'),
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::rules;
-use super::{Call, Ending, Request, Step, Terms};
+use super::{Call, Ending, Request, Step, Terms, Uncontested};
 use crate::key::Key;
 use crate::record::format::{Retention, Stage};
 use crate::record::history::EventKind;
@@ -238,4 +238,32 @@ fn erasing_a_done_record_drops_the_hashes_of_its_arguments() {
     assert!(hashes_after_erasing(), "an unsettled record must still refuse another payload");
     bench.end(call, success(1));
     assert!(!hashes_after_erasing());
+}
+
+#[test]
+fn an_uncontested_attempt_writes_what_its_call_would() {
+    let parts =
+        |write: Write| (write.expected, write.version, write.unsettled, write.life, write.data);
+    let terms = Terms { lease: LEASE, local: true };
+    for retention in [Retention::Unstated, Retention::For(10)] {
+        let key = Key::builder("pay").field("id", &1).redacted("card", "4242").build().unwrap();
+        let mut request = Request { retention, origin: 7, ..Request::new(key) };
+        request.checks.add_bytes(request.key.hash(), "amount", b"40");
+        let (request, first, bench) = (Arc::new(request), Uncontested::new(5_000), Bench::new());
+
+        let reservation = first.reservation(&request, terms);
+        let mut call = Call::new(request.clone(), terms).with_token(reservation.version.token());
+        let Step::Granted(grant) = bench.step(&mut call) else { panic!("the key was free") };
+        let row = bench.store.read(request.key.hash()).unwrap();
+        assert_eq!((row.version, row.data), (reservation.version, reservation.data));
+        let shortcut = first.grant(&request);
+        assert_eq!((shortcut.number, shortcut.generation), (grant.number, grant.generation));
+
+        let Ending::Done(stage, value) = success(3) else { unreachable!() };
+        let completion = parts(first.completion(&request, terms, stage, &value));
+        for mut call in [call, first.into_call(request, terms)] {
+            assert!(call.end(success(3)));
+            assert_eq!(parts(call.op().write.unwrap()), completion);
+        }
+    }
 }

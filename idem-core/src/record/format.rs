@@ -275,3 +275,20 @@ fn read_numbers<const N: usize>(data: &mut &[u8]) -> Option<[u64; N]> {
     *data = rest;
     Some(numbers)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_of_every_width_are_written_as_rmp_writes_them() {
+        for number in (0..64).flat_map(|bit| [1 << bit, u64::MAX >> bit]).chain([0]) {
+            let (mut numbers, mut expected) = (Numbers { bytes: [0; _], len: 0 }, Vec::new());
+            for _ in 0..18 {
+                numbers.push(number);
+                rmp::encode::write_uint(&mut expected, number).unwrap();
+            }
+            assert_eq!(numbers.bytes[..numbers.len], expected);
+        }
+    }
+}

@@ -132,7 +132,8 @@ impl World {
                 process.callers.push(Box::pin(call));
                 process.touched.push(subject);
             }
-            (30..60, Some(caller)) => drop(process.poll(caller)),
+            (30..34, _) => process.queue(|queue, _| queue.assume_a_retry_storm()),
+            (34..64, Some(caller)) => drop(process.poll(caller)),
             _ => self.turn_driver(at),
         }
     }

@@ -88,7 +88,11 @@ impl Entry {
 
 impl Memory {
     pub(crate) fn new(capacity: usize) -> Self {
-        let shard = || Shard { entries: HashTable::with_capacity(16), next_expiry: Millis::MAX, sweep_at: 0 };
+        let shard = || Shard {
+            entries: HashTable::with_capacity(16),
+            next_expiry: Millis::MAX,
+            sweep_at: 0,
+        };
         Self(Arc::new(Shared {
             shards: std::array::from_fn(|_| Alone(Mutex::new(shard()))),
             len: Alone(AtomicUsize::new(0)),

@@ -89,6 +89,8 @@ fn compares_before_it_writes(store: &mut impl Store) {
         "the clock must be Unix milliseconds"
     );
     assert_eq!(read(store, key), found, "a row must read back, with the time of its write");
+    let read_at = apply(store, &Op { key, write: None }).now;
+    assert!(read_at.abs_diff(first.written_at) < 60_000, "a read must tell the time too");
     assert_eq!(apply(store, &insert).outcome, found, "a repeated insert must change nothing");
     assert_eq!(
         apply(store, &write(key, None, b"2")).outcome,
