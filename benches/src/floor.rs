@@ -2,11 +2,11 @@
 //!
 //! These sides have no fence, clock, lease, comparison or canonical form, so they are not peers.
 
-use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Mutex;
 use std::thread;
 
+use hashbrown::HashMap;
 use sha2::{Digest, Sha256};
 use tokio::runtime;
 use tokio_postgres::NoTls;

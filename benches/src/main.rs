@@ -11,6 +11,7 @@ mod width;
 mod workload;
 
 use std::env;
+use std::sync::Arc;
 
 use crate::harness::{Side, compare};
 use crate::workload::{fresh, idem_on};
@@ -25,16 +26,14 @@ fn main() {
 async fn run(section: String) {
     match section.as_str() {
         "memory" => {
-            let sides =
-                [
-                    peers::idem_memory(),
-                    peers::kit_memory(),
-                    peers::idempotent_memory(),
-                    peers::cached(),
-                    peers::in_memory("floor", floor::Map::default, |map, key| async move {
-                        map.call(key)
-                    }),
-                ];
+            let floor = |map: Arc<floor::Map>, key| async move { map.call(key) };
+            let sides = [
+                peers::idem_memory(),
+                peers::kit_memory(),
+                peers::idempotent_memory(),
+                peers::cached(),
+                peers::in_memory("floor", floor::Map::default, floor),
+            ];
             compare("memory", &sides, [12_800, 12_800]).await;
         }
         "redis" => {
@@ -57,11 +56,9 @@ async fn run(section: String) {
         }
         "sqlite" => {
             let dir = tempfile::tempdir().unwrap();
+            let url = format!("sqlite://{}/idem.db", dir.path().display());
             let sides = [
-                Side::lasting(
-                    "idem",
-                    idem_on(&format!("sqlite://{}/idem.db", dir.path().display())),
-                ),
+                Side::lasting("idem", idem_on(&url)),
                 sql::rusqlite(dir.path()),
                 Side::lasting("floor", floor::sqlite(&dir.path().join("floor.db"))),
             ];
