@@ -11,21 +11,25 @@ use std::task::Poll;
 use std::thread;
 use std::time::{Duration, Instant};
 
-/// The longest that either waits for the other's next move.
+/// How long either waits for the other's next move.
 const PATIENCE: Duration = Duration::from_micros(100);
 
-/// The longest that the driver waits for all its callers. On a saturated machine one yield can take
-/// longer.
+/// How long the driver waits for all its callers. On a saturated machine one yield can take longer.
 const LIMIT: Duration = Duration::from_millis(1);
 
 /// How many turns to sit out at most, after waiting in vain.
 const MOST_SKIPPED: u32 = 64;
 
-/// Both counts grow while lingering fails, so slow bodies and slow stores cost almost no spinning.
+/// The same, after a caller's yield has stalled its executor for longer than [`LIMIT`].
+const MOST_SKIPPED_AFTER_A_STALL: u32 = 1 << 16;
+
+/// The penalties grow while lingering fails, so slow bodies and slow stores cost almost no spinning.
 /// A race between two callers only miscounts a turn.
 #[derive(Default)]
 pub(super) struct Linger {
     penalty: AtomicU32,
+    /// This one fades slowly, because a saturated machine gives many quick answers too.
+    stall_penalty: AtomicU32,
     skip: AtomicU32,
 }
 
@@ -48,19 +52,19 @@ impl Linger {
     }
 
     /// Awaits `answer`, at first by asking to be polled again. The executor stays awake, and runs
-    /// its other tasks in between.
+    /// its other tasks in between. The yield lets the driver run if it shares this core.
     pub(super) async fn for_answer<F: Future + Unpin>(&self, mut answer: F) -> F::Output {
         let mut since = (!self.sits_out()).then(Instant::now);
         poll_fn(move |context| {
             let poll = Pin::new(&mut answer).poll(context);
-            match (&poll, since.map(|since| since.elapsed() < PATIENCE)) {
+            match (&poll, since.map(|since| since.elapsed())) {
                 (_, None) => {}
-                (Poll::Pending, Some(true)) => {
+                (Poll::Pending, Some(waited)) if waited < PATIENCE => {
                     thread::yield_now();
                     context.waker().wake_by_ref();
                 }
-                (_, Some(in_time)) => {
-                    self.learn(in_time);
+                (_, Some(waited)) => {
+                    self.learn_from_a_caller(waited);
                     since = None;
                 }
             }
@@ -73,6 +77,17 @@ impl Linger {
         self.skip.fetch_update(Relaxed, Relaxed, |skip| skip.checked_sub(1)).is_ok()
     }
 
+    fn learn_from_a_caller(&self, waited: Duration) {
+        let penalty = self.stall_penalty.load(Relaxed);
+        if waited < LIMIT {
+            self.stall_penalty.store(penalty.saturating_sub(1), Relaxed);
+            return self.learn(waited < PATIENCE);
+        }
+        let skip = MOST_SKIPPED_AFTER_A_STALL.min(4 * penalty + MOST_SKIPPED);
+        self.stall_penalty.store(skip, Relaxed);
+        self.skip.store(skip, Relaxed);
+    }
+
     fn learn(&self, paid: bool) {
         let skip = if paid { 0 } else { self.penalty.load(Relaxed) };
         self.skip.store(skip, Relaxed);
@@ -82,7 +97,7 @@ impl Linger {
 
 #[cfg(test)]
 mod tests {
-    use std::future::{pending, ready};
+    use std::future::pending;
     use std::pin::pin;
     use std::sync::Arc;
     use std::task::{Context, Wake, Waker};
@@ -118,12 +133,18 @@ mod tests {
         assert!(wakes.iter().sum::<usize>() <= 9, "{wakes:?}");
     }
 
+    /// How many turns are sat out after each of these waits, in microseconds.
+    fn skipped<const N: usize>(waits: [u64; N]) -> [usize; N] {
+        let linger = Linger::default();
+        waits.map(|waited| {
+            linger.learn_from_a_caller(Duration::from_micros(waited));
+            std::iter::repeat_with(|| linger.sits_out()).take_while(|sat| *sat).count()
+        })
+    }
+
     #[test]
-    fn a_quick_answer_ends_the_penalty() {
-        let linger = Linger { penalty: MOST_SKIPPED.into(), skip: MOST_SKIPPED.into() };
-        for _ in 0..1000 {
-            pollster::block_on(linger.for_answer(ready(())));
-        }
-        assert!(linger.penalty.into_inner() < MOST_SKIPPED);
+    fn a_quick_answer_forgives_slow_ones_but_not_stalls() {
+        assert_eq!(skipped([100, 100, 100, 999, 99, 100]), [0, 1, 3, 7, 0, 0]);
+        assert_eq!(skipped([1000, 99, 1000, 99, 1000]), [64, 0, 316, 0, 1324]);
     }
 }
