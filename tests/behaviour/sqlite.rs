@@ -169,8 +169,16 @@ fn a_listing_ends_though_records_keep_coming_and_fails_if_they_are_renumbered() 
     let add_one = |(id, _)| pay(&idem, &ledger, id).unwrap();
     assert_eq!((1..10).zip(idem.list(Filter::default())).map(add_one).collect::<Vec<_>>(), [2]);
 
-    let mut records = idem.list(Filter::default()).skip(1);
-    records.next().unwrap().unwrap();
-    file.connect().execute_batch("VACUUM").unwrap();
-    assert_says(&records.next().unwrap().unwrap_err(), "vacuumed");
+    // This SQLite's VACUUM happens to keep the numbers, so the second case changes them by hand.
+    for (sql, rest) in [
+        ("CREATE TABLE app (x); VACUUM", &[true][..]),
+        ("UPDATE idem_records SET rowid = rowid - 9; VACUUM", &[true, false]),
+    ] {
+        let mut records = idem.list(Filter::default());
+        records.next().unwrap().unwrap();
+        file.connect().execute_batch(sql).unwrap();
+        let records =
+            records.map(|record| record.inspect_err(|error| assert_says(error, "VACUUM")));
+        assert_eq!(records.map(|record| record.is_ok()).collect::<Vec<_>>(), rest);
+    }
 }

@@ -15,14 +15,23 @@ const BY_KEY: &str = "SELECT version, written_at, data, key, rowid FROM idem_rec
 const UNSETTLED: &str = "SELECT version, written_at, data, key, rowid
     FROM idem_records INDEXED BY idem_records_unsettled
     WHERE unsettled AND key BETWEEN ?1 AND ?2 ORDER BY key LIMIT ?3";
-const LAST_ROW: &str = "SELECT coalesce(max(rowid), 0) FROM idem_records";
-const SCHEMA_VERSION: &str = "PRAGMA schema_version";
+const IS_AT: &str = "SELECT 1 FROM idem_records WHERE key = ?1 AND rowid = ?2";
 
 type Rows = Vec<(KeyHash, Row)>;
 
+/// The key and the `rowid` that were read last, the `rowid` to end at, and the schema's version.
+/// The end is fixed at the start, so that a slow reader is not outrun by new rows.
+type Cursor = ([u8; 32], i64, i64, i64);
+
 pub(super) fn page(connection: &Connection, scan: &Scan) -> Result<Page, StoreError> {
     if !scan.unsettled && scan.prefix.is_empty() {
-        return in_file_order(connection, scan.cursor.as_deref());
+        let cursor = scan.cursor.as_deref().map(rmp_serde::from_slice).transpose();
+        let page = in_file_order(connection, cursor.map_err(StoreError::refused)?);
+        return page.map_err(failure)?.ok_or_else(|| {
+            StoreError::refused(
+                "SQLite: a VACUUM may have moved the records while they were being read. Try again",
+            )
+        });
     }
     let (first, last) = sql::bounds(scan)?;
     let statement = if scan.unsettled { UNSETTLED } else { BY_KEY };
@@ -32,23 +41,27 @@ pub(super) fn page(connection: &Connection, scan: &Scan) -> Result<Page, StoreEr
 }
 
 /// In the order of keys, each row would be on another page of the file.
-///
-/// The cursor holds the last row that there was at the start, so that a slow reader comes to an end.
-/// It also holds the schema's version, which `VACUUM` changes, because that may renumber the rows.
-fn in_file_order(connection: &Connection, cursor: Option<&[u8]>) -> Result<Page, StoreError> {
-    let number = |sql| connection.query_row(sql, [], |row| row.get::<_, i64>(0)).map_err(failure);
-    let (schema, after, end) = match cursor {
-        Some(cursor) => rmp_serde::from_slice(cursor).map_err(StoreError::refused)?,
-        None => (number(SCHEMA_VERSION)?, i64::MIN, number(LAST_ROW)?),
+fn in_file_order(
+    connection: &Connection,
+    cursor: Option<Cursor>,
+) -> rusqlite::Result<Option<Page>> {
+    let _snapshot = connection.unchecked_transaction()?;
+    let number = |sql| connection.query_row(sql, [], |row| row.get::<_, i64>(0));
+    let schema = number("PRAGMA schema_version")?;
+    let (after, end) = match cursor {
+        None => (i64::MIN, number("SELECT coalesce(max(rowid), 0) FROM idem_records")?),
+        // `VACUUM` may renumber the rows. It keeps their order, and changes the schema's version.
+        Some((key, rowid, _, old))
+            if old != schema && !connection.prepare(IS_AT)?.exists((key, rowid))? =>
+        {
+            return Ok(None);
+        }
+        Some((_, after, end, _)) => (after, end),
     };
-    let (rows, last) = read(connection, EVERY_ROW, (after, end, PAGE_ROWS)).map_err(failure)?;
-    if number(SCHEMA_VERSION)? != schema {
-        return Err(StoreError::refused(
-            "SQLite: the file was vacuumed or migrated while its records were being read. Try again",
-        ));
-    }
-    let next = last.and_then(|last| rmp_serde::to_vec(&(schema, last, end)).ok());
-    Ok(Page { now: system_now(), rows, next })
+    let (rows, last) = read(connection, EVERY_ROW, (after, end, PAGE_ROWS))?;
+    let next = rows.last().zip(last).map(|((key, _), rowid)| (*key.as_bytes(), rowid, end, schema));
+    let next = next.and_then(|cursor: Cursor| rmp_serde::to_vec(&cursor).ok());
+    Ok(Some(Page { now: system_now(), rows, next }))
 }
 
 /// The rows, and the `rowid` of the last.
