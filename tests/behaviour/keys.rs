@@ -75,6 +75,21 @@ fn the_attribute_orders_any_names_as_the_builder_does() {
 }
 
 #[test]
+fn a_blanket_trait_in_scope_does_not_hijack_the_key() {
+    trait Redact {
+        fn redacted(&self) -> String {
+            "***".into()
+        }
+    }
+    impl<T> Redact for T {}
+    #[idempotent(key = fields(card), redact(card), store = support::memory())]
+    fn mask(card: &str) -> Result<String, Fail> {
+        Ok(card.redacted())
+    }
+    assert_eq!(mask("4242").unwrap(), "***");
+}
+
+#[test]
 fn two_effects_with_the_same_fields_both_run() {
     #[idempotent(key = fields(id))]
     fn charge(ledger: &Ledger, id: u8) -> Result<usize, Fail> {

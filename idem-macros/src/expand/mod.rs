@@ -61,6 +61,7 @@ impl<'a> Expansion<'a> {
             None => self.steps(work),
             Some(transaction) => self.steps_in(transaction, work),
         };
+        // Closures, because function pointers that are kept across an await are not inlined.
         let guarded = quote!({
             use #private::lookup::*;
             let __idem_types = #private::types::<#output, _, _>();

@@ -40,7 +40,8 @@ impl Expansion<'_> {
             quote!(.#method(#name, #value))
         });
         let private = &self.private;
-        quote!(#private::Fields::new(#name, #private::Order::Sorted) #(#fields)* .build())
+        // Borrowed here, or a blanket trait in scope with a `redacted(&self)` would be found first.
+        quote!((&mut #private::Fields::new(#name, #private::Order::Sorted)) #(#fields)* .build())
     }
 
     fn borrowed(&self, field: &Field) -> TokenStream {
