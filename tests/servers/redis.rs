@@ -1,6 +1,7 @@
 //! What is particular to Redis.
 
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use idem_core::Idem;
 use idem_core::admin::Filter;
@@ -8,7 +9,7 @@ use redis::{Client, Connection, cmd};
 use support::{Ledger, assert_says, fixture, fresh_store, refusal, server, unique};
 
 use crate::pay;
-use crate::proxy::Proxy;
+use crate::proxy::{Mode, Proxy};
 use crate::server::Server;
 
 fn connect(url: &str) -> Connection {
@@ -26,6 +27,16 @@ fn a_first_call_takes_two_round_trips_and_a_replay_one() {
         proxy.requests() - before
     });
     assert_eq!(trips, [2, 1]);
+}
+
+#[test]
+fn a_read_from_a_silent_server_sits_out_one_timeout() {
+    let proxy = Proxy::new(&fresh_store("REDIS"));
+    let idem = Idem::open(&proxy.url).unwrap();
+    proxy.set(Mode::Swallow);
+    let start = Instant::now();
+    assert_says(&idem.find(&"0".repeat(64)).unwrap_err(), "did not answer");
+    assert!(start.elapsed() < Duration::from_secs(8));
 }
 
 #[test]

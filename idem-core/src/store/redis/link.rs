@@ -116,9 +116,11 @@ impl Link {
 fn read(connection: &mut Connection, prefix: &str, ops: &[Op]) -> RedisResult<Value> {
     let mut get = Cmd::with_capacity(1 + ops.len(), 4 + ops.len() * (prefix.len() + 64));
     add_keys(get.arg("MGET"), prefix, ops);
-    let mut pipeline = pipe();
-    let ((seconds, micros), mut rows): ((i64, i64), Vec<Value>) =
-        pipeline.cmd("TIME").add_command(get).query(connection)?;
+    connection.send_packed_command(&pipe().cmd("TIME").add_command(get).get_packed_pipeline())?;
+    // A pipeline's own `query` would sit out the timeout once for each reply.
+    let (seconds, micros): (i64, i64) =
+        from_redis_value(connection.recv_response()?.extract_error()?)?;
+    let mut rows: Vec<Value> = from_redis_value(connection.recv_response()?.extract_error()?)?;
     rows.push(Value::Int(seconds * 1000 + micros / 1000));
     Ok(Value::Array(rows))
 }
