@@ -25,7 +25,7 @@ const BATCH_BYTES: usize = 4 << 20;
 const TRIES: u32 = 3;
 
 /// After this many concurrent replays in a row, calls read their key before they try to reserve it.
-/// A batch of reads is much cheaper, and the first call to find its key free ends the storm.
+/// A batch of reads is much cheaper, and anything but a replay ends the storm.
 const RETRY_STORM: u32 = 32;
 
 /// Operations on distinct keys, to apply together.

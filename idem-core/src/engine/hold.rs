@@ -96,11 +96,12 @@ impl Hold {
     #[inline]
     pub(crate) fn end(&mut self, ending: Ending) -> Option<Pending> {
         let (scope, driver) = (&self.scope, &self.scope.idem.0.driver);
+        let memory = || scope.memory().expect("only the memory store answers inline");
         match mem::replace(&mut self.link, Link::Ended) {
             Link::Uncontested(first) => {
-                inline::end_uncontested(scope, scope.memory()?, first, ending);
+                inline::end_uncontested(scope, memory(), first, ending);
             }
-            Link::Inline(mut call) => inline::end(&mut call, scope.memory()?, ending),
+            Link::Inline(mut call) => inline::end(&mut call, memory(), ending),
             Link::Queued(id) => return Some(driver.end(id, ending)),
             Link::Ended => return None,
         }

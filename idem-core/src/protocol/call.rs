@@ -101,7 +101,7 @@ impl Call {
         Self { token, ..self }
     }
 
-    /// Has a call that has sent nothing yet begin with a read.
+    /// Has a call with no reservation on its way read the key before it tries one.
     pub(crate) fn read_first(&mut self) {
         self.phase = Phase::Reading;
     }

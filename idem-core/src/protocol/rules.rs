@@ -113,6 +113,7 @@ impl Draft {
         let age = if head.since == AT_WRITE { 0 } else { now.saturating_sub(head.since) };
         let ttl = head.retention.span().filter(|_| head.stage.is_done());
         let (unsettled, life) = (head.stage.is_unsettled(), ttl.map(|ttl| ttl.saturating_sub(age)));
+        // The spare room lets the memory store keep these bytes without copying them.
         Self { unsettled, life, data: parts.encode(memory::TRAILER) }
     }
 
