@@ -75,10 +75,13 @@ fn the_attribute_orders_any_names_as_the_builder_does() {
 }
 
 #[test]
-fn a_blanket_trait_in_scope_does_not_hijack_the_key() {
+fn a_blanket_trait_in_scope_does_not_hijack_the_key_or_the_options() {
     trait Redact {
         fn redacted(&self) -> String {
-            "***".into()
+            self.store("***")
+        }
+        fn store(&self, text: &str) -> String {
+            text.into()
         }
     }
     impl<T> Redact for T {}

@@ -13,16 +13,20 @@ use crate::syntax::{mentions, ungrouped};
 
 impl Expansion<'_> {
     /// A block, so that none of its borrows or temporaries lives across an await.
+    ///
+    /// Its receivers are borrowed already. Otherwise a blanket trait in scope, with a `wait(&self, ..)`
+    /// or a `redacted(&self)`, would be found first.
     pub(super) fn plan(&self) -> TokenStream {
         let private = &self.private;
         let (key, origin, checks, settings) =
             (self.key(), self.origin(), self.checks(), self.settings());
         quote!({
-            let mut __idem_plan = #private::Plan::new(#key);
+            let mut __idem_owned = #private::Plan::new(#key);
+            let __idem_plan = &mut __idem_owned;
             #origin
             #(#checks)*
             #settings
-            __idem_plan
+            __idem_owned
         })
     }
 
@@ -40,7 +44,6 @@ impl Expansion<'_> {
             quote!(.#method(#name, #value))
         });
         let private = &self.private;
-        // Borrowed here, or a blanket trait in scope with a `redacted(&self)` would be found first.
         quote!((&mut #private::Fields::new(#name, #private::Order::Sorted)) #(#fields)* .build())
     }
 
