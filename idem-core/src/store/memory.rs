@@ -230,3 +230,26 @@ impl Store for Memory {
         Ok(self.purge_at(limit, system_now()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn inserts_sweep_out_expired_rows_without_waiting_for_a_purge() {
+        let memory = Memory::new(DEFAULT_CAPACITY);
+        let mut most = 0;
+        for now in 0..20_000_u64 {
+            let write = Write {
+                expected: None,
+                version: Version::new(1, 1),
+                unsettled: false,
+                life: Some(100),
+                data: Vec::new(),
+            };
+            memory.write(KeyHash::of(&[&now.to_be_bytes()]), write, now).unwrap();
+            most = most.max(memory.0.len.0.load(Relaxed));
+        }
+        assert!((100..1_000).contains(&most), "{most}");
+    }
+}
