@@ -1,7 +1,7 @@
 //! Races between callers, and a store that loses, delays and repeats requests.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -47,6 +47,29 @@ fn while_running(
         checked.unwrap_or_else(|cause| resume_unwind(cause));
         call.join().unwrap().ok().map(|outcome| outcome.value)
     })
+}
+
+#[test]
+fn callers_that_both_find_a_key_free_in_memory_run_one_body() {
+    const KEYS: usize = 5_000;
+    let (idem, ledger, arrivals) = (memory(), Ledger::default(), AtomicUsize::new(0));
+    let race = |id: usize| {
+        let effect = Effect::new(Key::builder("pay").field("id", &id).build().unwrap());
+        // A `Barrier` wakes its threads too far apart: the gap is a fraction of a microsecond.
+        arrivals.fetch_add(1, SeqCst);
+        while arrivals.load(SeqCst) < 2 * (id + 1) {
+            thread::yield_now();
+        }
+        act(effect.store(&idem), &ledger).ok()
+    };
+    let values = thread::scope(|scope| {
+        [(); 2]
+            .map(|()| scope.spawn(|| (0..KEYS).map(race).collect::<Vec<_>>()))
+            .map(|caller| caller.join().unwrap())
+    });
+    assert_eq!(ledger.count(), KEYS);
+    let serials: Vec<_> = (1..=KEYS).map(Some).collect();
+    assert_eq!(values, [serials.clone(), serials]);
 }
 
 #[test]
