@@ -145,6 +145,22 @@ async fn an_open_transaction_reads_as_running_and_stalls_no_other_key() {
 }
 
 #[tokio::test]
+async fn an_open_transaction_that_took_over_a_released_key_reads_as_running_too() {
+    let (url, idem) = shop();
+    let effect =
+        || Effect::new(Key::builder("order").field("id", &1).build().unwrap()).store(&idem);
+    effect().run::<i32, _>(|_| Err(Fail::Rejected)).unwrap_err();
+    let mut connection = connect(&url).await;
+    let mut tx = connection.begin().await.unwrap();
+    order(&idem, &mut tx, 1, Then::Succeed).await.unwrap();
+
+    let duplicate = effect().wait(Duration::ZERO).run::<i32, Fail>(|_| unreachable!());
+    assert_eq!(kind(duplicate), ErrorKind::InProgress);
+    tx.commit().await.unwrap();
+    assert_orders(&url, &["1"]);
+}
+
+#[tokio::test]
 async fn under_repeatable_read_a_conflict_says_to_retry_the_transaction() {
     let (url, idem) = shop();
     let (mut first, mut second) = (connect(&url).await, connect(&url).await);
