@@ -30,6 +30,13 @@ fn two_hundred_kills_repeat_no_effect_and_lose_no_result() {
 }
 
 #[test]
+fn forked_workers_run_one_body_and_an_inherited_store_is_refused() {
+    support::forks::check_forked_workers(WORKER, &File::new().url);
+    support::forks::check_inherited_store(WORKER, &File::new().url);
+    support::forks::check_inherited_store(WORKER, "memory:");
+}
+
+#[test]
 fn sixty_four_processes_create_one_file_at_once_and_run_one_body() {
     let file = File::new();
     let journal = file.dir.path().join("journal");

@@ -25,6 +25,12 @@ macro_rules! on_each {
             }
 
             #[test]
+            fn serves_forked_workers_and_refuses_an_inherited_store() {
+                support::forks::check_forked_workers(crate::WORKER, &fresh_store($server));
+                support::forks::check_inherited_store(crate::WORKER, &fresh_store($server));
+            }
+
+            #[test]
             fn names_a_wrong_password_without_showing_it() {
                 let error = Idem::open(server($server).replace("not-a-secret", "hunter2")).unwrap_err();
                 assert_eq!(error.kind(), ErrorKind::Store);

@@ -24,7 +24,8 @@ impl Journal {
         Self(OpenOptions::new().create(true).append(true).open(path).unwrap())
     }
 
-    fn note(&self, what: &str, key: u64, value: u64) {
+    /// Appends a line.
+    pub fn note(&self, what: &str, key: u64, value: u64) {
         (&self.0).write_all(format!("{what} {key} {value}\n").as_bytes()).unwrap();
     }
 }

@@ -2,6 +2,7 @@
 #![allow(clippy::missing_panics_doc, clippy::missing_errors_doc, clippy::must_use_candidate)]
 
 pub mod fixture;
+pub mod forks;
 pub mod kills;
 pub mod scenarios;
 pub mod tap;

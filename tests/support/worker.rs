@@ -1,8 +1,10 @@
 //! The process that tests race, and kill.
 
+use std::collections::HashMap;
 use std::time::Duration;
-use std::{env, thread};
+use std::{env, io, process, thread};
 
+use fork::Fork;
 use idem_core::{Idem, idempotent};
 use support::kills::{self, Journal};
 
@@ -12,6 +14,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         ["race", url, journal, first] => race(url, journal, first.parse()?),
         ["fill", url, journal] => println!("{}", fill(url, journal)),
         ["once", url, journal] => println!("{}", once(url, journal)),
+        ["fork", url, journal] => fork_workers(url, journal)?,
+        ["inherit", url, journal] => inherit(url, journal)?,
         ["order", url, id, stage] => order(url, id.parse()?, stage)?,
         _ => return Err("unknown arguments".into()),
     }
@@ -40,6 +44,43 @@ fn once(url: &str, journal: &str) -> u64 {
     let (idem, journal) = (Idem::open(url).unwrap(), Journal::open(journal));
     let mut results = (0..1000).map(|_| kills::call(&idem, &journal, 0));
     results.find_map(Result::ok).expect("the key never had a value")
+}
+
+/// Forks four workers that each open the store and call key 0.
+fn fork_workers(url: &str, journal: &str) -> io::Result<()> {
+    // A first map seeds the standard library's generator, whose state the children then share.
+    drop(HashMap::<u8, u8>::new());
+    let mut children = Vec::new();
+    for _ in 0..4 {
+        let Fork::Parent(child) = fork::fork()? else {
+            let (idem, journal) = (Idem::open(url).unwrap(), Journal::open(journal));
+            println!("{}", pay_slowly(&idem, &journal, 0).unwrap());
+            return Ok(());
+        };
+        children.push(child);
+    }
+    children.into_iter().try_for_each(|child| fork::waitpid(child).map(drop))
+}
+
+/// Its body lasts until every worker has met the key.
+#[idempotent(key = fields(key), store = idem, skip(journal))]
+fn pay_slowly(idem: &Idem, journal: &Journal, key: u64) -> Result<u32, support::Fail> {
+    journal.note("effect", key, process::id().into());
+    thread::sleep(Duration::from_millis(300));
+    Ok(process::id())
+}
+
+/// Forks with the store open. The child prints what each kind of call tells it.
+fn inherit(url: &str, journal: &str) -> io::Result<()> {
+    let (idem, journal) = (Idem::open(url)?, Journal::open(journal));
+    if let Fork::Parent(child) = fork::fork()? {
+        fork::waitpid(child)?;
+        kills::call(&idem, &journal, 0).unwrap();
+    } else {
+        println!("{}", kills::call(&idem, &journal, 0).unwrap_err());
+        println!("{}\n{}", idem.flush().unwrap_err(), idem.purge(drop).unwrap_err());
+    }
+    Ok(())
 }
 
 /// Places an order under `tx`, and stops at `stage` to be killed.

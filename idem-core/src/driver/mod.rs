@@ -10,6 +10,7 @@ pub(crate) mod queue;
 mod threads;
 
 use std::collections::VecDeque;
+use std::process;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
@@ -41,6 +42,8 @@ pub(crate) struct Driver {
     shared: Arc<Shared>,
     threads: Option<Threads>,
     linger: Linger,
+    /// The process that has the threads.
+    process: u32,
 }
 
 struct Shared {
@@ -107,7 +110,24 @@ impl Driver {
             arrivals: AtomicUsize::new(0),
             clock,
         };
-        Self { shared: Arc::new(shared), threads: None, linger: Linger::default() }
+        Self {
+            shared: Arc::new(shared),
+            threads: None,
+            linger: Linger::default(),
+            process: process::id(),
+        }
+    }
+
+    /// Fails in the child of a fork. It has none of the driver's threads, and its copy of a lock may
+    /// be held for ever, so every way into the driver checks this first.
+    pub(crate) fn check_process(&self) -> Result<(), StoreError> {
+        if self.process == process::id() {
+            return Ok(());
+        }
+        Err(StoreError::refused(
+            "this `Idem` was opened before the process forked, and works only in the parent. Open \
+             the store after the fork, in each child",
+        ))
     }
 
     pub(crate) fn with_queue<R>(&self, act: impl FnOnce(&mut Queue, Millis) -> R) -> R {
@@ -140,22 +160,27 @@ impl Driver {
 
     /// The ending is stored whether or not anyone awaits the result.
     pub(crate) fn end(&self, id: JobId, ending: Ending) -> Pending {
+        self.ask(|queue, reply, now| queue.end(id, ending, Some(reply), now))
+    }
+
+    fn ask(&self, request: impl FnOnce(&mut Queue, oneshot::Sender<Answer>, Millis)) -> Pending {
         let (reply, answer) = oneshot::channel();
-        self.with_queue(|queue, now| queue.end(id, ending, Some(reply), now));
+        match self.check_process() {
+            Ok(()) => self.with_queue(|queue, now| request(queue, reply, now)),
+            Err(error) => drop(reply.send(Answer::Refused(error.into()))),
+        }
         Pending(answer)
     }
 
     /// Tells waiters that `key` changed behind the driver's back. One that misses this polls.
     pub(crate) fn wake(&self, key: KeyHash) {
-        if self.shared.busy.load(Relaxed) {
+        if self.shared.busy.load(Relaxed) && self.check_process().is_ok() {
             self.with_queue(|queue, _| queue.wake(key));
         }
     }
 
     pub(crate) fn flush(&self) -> Pending {
-        let (reply, answer) = oneshot::channel();
-        self.with_queue(|queue, now| queue.flush(reply, now));
-        Pending(answer)
+        self.ask(Queue::flush)
     }
 
     /// Runs `task` on the store, and blocks until it is done.
@@ -163,6 +188,7 @@ impl Driver {
         &self,
         task: impl FnOnce(&mut dyn Store) -> Result<R, StoreError> + Send + 'static,
     ) -> Result<R, StoreError> {
+        self.check_process()?;
         let (reply, answer) = mpsc::sync_channel(1);
         let task: Task = Box::new(move |store| drop(reply.send(task(store))));
         lock(&self.shared.tasks).as_mut().ok_or_else(died)?.push_back(task);
@@ -178,7 +204,7 @@ impl Drop for Driver {
     /// Lets queued writes land, in case the process is about to exit.
     fn drop(&mut self) {
         self.shared.closing.store(true, Relaxed);
-        if let Some(threads) = self.threads.take() {
+        if let Some(threads) = self.threads.take().filter(|_| self.check_process().is_ok()) {
             threads.join(Duration::from_millis(TIMEOUT));
         }
     }

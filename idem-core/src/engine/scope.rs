@@ -30,10 +30,12 @@ pub(crate) struct Scope {
 }
 
 impl Scope {
-    /// Fails if the effect is calling itself.
+    /// Fails if the effect is calling itself, or the store was inherited through a fork.
     #[inline]
     pub(crate) fn new(idem: Cow<'static, Idem>, request: Arc<Request>) -> Result<Self, Error> {
         let scope = Self { idem, span: telemetry::span(&request.key), request };
+        let process = scope.idem.0.driver.check_process();
+        process.map_err(|error| scope.refuse(Refusal::Store(error), None))?;
         if RUNNING.try_with(|running| running.borrow().contains(&scope.identity())) == Ok(true) {
             return Err(scope.refuse(Refusal::Reentered, None));
         }

@@ -10,8 +10,6 @@ pub(crate) mod rules;
 mod tests;
 mod uncontested;
 
-use std::hash::{BuildHasher, RandomState};
-
 pub(crate) use self::call::{Call, Grant, Step};
 pub(crate) use self::refusal::Refusal;
 pub(crate) use self::uncontested::Uncontested;
@@ -68,7 +66,8 @@ pub(crate) enum Ending {
     Withdrawn,
 }
 
-/// A random, non-zero number. Each `RandomState` has new keys, seeded by the operating system.
+/// A random, non-zero number, straight from the operating system. A generator inside the process
+/// would be copied by a fork or a cloned machine, and two attempts would then share a fence.
 pub(crate) fn token() -> u64 {
-    RandomState::new().hash_one(()).max(1)
+    getrandom::u64().expect("the operating system has no random numbers").max(1)
 }
