@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 /// The key names the effect. Had it named the turn, the overage would be refused as a `Mismatch`.
 /// The period is what makes next month's subscription a new charge.
-#[idempotent(key = fields(customer, cents, reason, period), ttl = "forever", on_replay = mark_replayed)]
+#[idempotent(key = fields(customer, cents, reason, period), ttl = "forever", on_replay = mark_replayed, skip(gateway))]
 fn charge(
     gateway: &Gateway,
     customer: &str,

@@ -21,6 +21,7 @@ const SELLERS: [&str; 6] = ["ana", "bo", "cy", "dee", "eli", "fay"];
     attempt = attempt,
     recover = bank.find(attempt.key()),
     on_replay = mark_skipped,
+    skip(bank),
 )]
 fn pay(bank: &Bank, batch: &str, seller: &str, cents: u32) -> Result<Transfer> {
     bank.transfer(attempt.key(), seller, cents)

@@ -14,7 +14,7 @@ struct Event {
     cents: u32,
 }
 
-/// `event` is compared as a whole, so an id that comes back with another amount is a `Mismatch`.
+/// The rest of `event` is compared, so an id that comes back with another amount is a `Mismatch`.
 #[idempotent(key = fields(event.id), tx = tx, ttl = "30d")]
 fn apply(tx: &Transaction<'_>, event: &Event) -> Result<()> {
     tx.execute("UPDATE account SET cents = cents + ?1, events = events + 1", [event.cents])?;

@@ -2,18 +2,18 @@
 
 use std::io;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use idem_core::testing::{Fault, Sandbox};
 use idem_core::{ErrorKind, idempotent};
 use support::{Fail, File, assert_says, kind, memory};
 
-#[idempotent(key = fields(card), rerun_within = "1h")]
+#[idempotent(key = fields(card), rerun_within = "1h", skip(body))]
 fn charge(
     card: &str,
     note: &str,
-    body: &dyn Fn() -> Result<Option<()>, Fail>,
-) -> Result<(String, Option<()>), Fail> {
+    body: &dyn Fn() -> Result<Option<SystemTime>, Fail>,
+) -> Result<(String, Option<SystemTime>), Fail> {
     Ok(("secret receipt".into(), body()?))
 }
 
@@ -87,7 +87,7 @@ fn logging(log: &Log) {
     line("DEBUG", r#"outcome="mismatch""#);
     call("secret 2", &|| Err(Fail::Timeout)).unwrap_err();
     line("WARN", "effect in doubt");
-    call("secret 3", &|| Ok(Some(()))).unwrap();
+    call("secret 3", &|| Ok(Some(SystemTime::UNIX_EPOCH - Duration::from_secs(1)))).unwrap();
     line("ERROR", "result not stored");
 
     sandbox.inject(Fault::DieAfterBody);

@@ -60,14 +60,14 @@ impl Shop {
     }
 
     /// The gateway deduplicates by key for a day, which is what makes a rerun safe.
-    #[idempotent(key = fields(purchase), ttl = "30d", on_error = doubt, attempt = attempt, rerun_within = "23h")]
+    #[idempotent(key = fields(purchase), ttl = "30d", on_error = doubt, attempt = attempt, rerun_within = "23h", skip(self))]
     fn charge(&self, purchase: &str, customer: &str, cents: u32) -> Result<String> {
         let charge = self.gateway.charge(attempt.key(), customer, cents)?;
         crash_if_asked("in-charge");
         Ok(charge)
     }
 
-    #[idempotent(key = fields(purchase), ttl = "30d", store = self.orders, tx = tx)]
+    #[idempotent(key = fields(purchase), ttl = "30d", store = self.orders, tx = tx, skip(self))]
     fn place_order(
         &self,
         tx: &Transaction<'_>,

@@ -16,7 +16,7 @@ struct Receipt {
     lines: std::collections::BTreeMap<u8, u128>,
 }
 
-#[idempotent(key = fields(customer), store = idem)]
+#[idempotent(key = fields(customer), store = idem, skip(body))]
 fn charge(idem: &Idem, customer: &str, body: &dyn Fn()) -> Result<Receipt, Fail> {
     body();
     Ok(Receipt { id: "ran".into(), lines: [].into() })

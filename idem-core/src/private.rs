@@ -8,10 +8,11 @@ pub use std::result::Result::{Err, Ok};
 pub use std::time::Duration;
 
 pub use crate::compare::origin::Origin;
-pub use crate::compare::probe::{Comparable, Probe};
+pub use crate::compare::probe::{Accounted, Probe, Unaccounted};
 pub use crate::engine::plan::Plan;
 pub use crate::engine::run::{Run, carry};
 pub use crate::engine::types::{FromIdem, Keep, Storable, types};
+pub use crate::key::canonical::{Exemption, Use};
 pub use crate::key::fields::{Fields, Order};
 pub use crate::sync::block_on;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
@@ -20,10 +21,11 @@ pub use crate::tx::Enlisted;
 /// The traits that method lookup chooses between.
 pub mod lookup {
     pub use crate::compare::probe::{
-        IsChanging as _, IsData as _, IsHandle as _, IsOpaque as _, IsShared as _,
-        IsSharedTwice as _,
+        ProbeData as _, ProbeIdem as _, ProbeMutable as _, ProbeOther as _,
     };
-    pub use crate::engine::types::{LocalError as _, SendError as _};
+    pub use crate::engine::types::{
+        HasEquality as _, LacksEquality as _, LocalError as _, SendError as _,
+    };
 }
 
 /// Calls a sync body. Being passed as `FnOnce` lets the closure return what it borrows.

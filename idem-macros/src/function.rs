@@ -2,7 +2,8 @@
 
 use std::mem;
 
-use proc_macro2::TokenStream;
+use proc_macro2::{TokenStream, TokenTree};
+use quote::quote;
 use syn::ext::IdentExt;
 use syn::visit_mut::{self, VisitMut};
 use syn::{
@@ -58,7 +59,9 @@ impl Argument {
 
 impl Function {
     pub(crate) fn parse(tokens: &TokenStream) -> Result<Self> {
-        let mut item: ImplItemFn = syn::parse2(tokens.clone()).map_err(|error| {
+        let item =
+            syn::parse2(tokens.clone()).or_else(|error| with_unparsed_body(tokens).ok_or(error));
+        let mut item: ImplItemFn = item.map_err(|error| {
             if syn::parse2::<syn::TraitItemFn>(tokens.clone()).is_ok() {
                 let message =
                     "this method has no body to guard; put `#[idempotent]` on each implementation";
@@ -137,6 +140,16 @@ impl Function {
             }
         }
     }
+}
+
+/// A function whose body has a syntax error. The body is passed on as it is, for the compiler to
+/// report, and is guarded all the same.
+fn with_unparsed_body(tokens: &TokenStream) -> Option<ImplItemFn> {
+    let mut signature: Vec<_> = tokens.clone().into_iter().collect();
+    let TokenTree::Group(body) = signature.pop()? else { return None };
+    let mut item: ImplItemFn = syn::parse2(quote!(#(#signature)* {})).ok()?;
+    item.block.stmts.push(Stmt::Expr(Expr::Verbatim(body.stream()), None));
+    Some(item)
 }
 
 fn borrow(ty: &Type) -> Borrow {

@@ -7,6 +7,7 @@ mod duration;
 mod expand;
 mod function;
 mod options;
+mod place;
 mod syntax;
 mod validate;
 

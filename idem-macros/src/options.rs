@@ -1,13 +1,15 @@
 //! Parses what is inside `#[idempotent(..)]`.
 
-use proc_macro2::Span;
+use proc_macro2::{Span, TokenStream};
 use syn::ext::IdentExt;
 use syn::parse::{Parse, ParseStream};
 use syn::punctuated::Punctuated;
-use syn::{Error, Expr, Ident, LitStr, Member, Path, Result, Token, parenthesized, token};
+use syn::spanned::Spanned;
+use syn::{Error, Expr, Ident, LitStr, Path, Result, Token, parenthesized, token};
 
 use crate::duration;
-use crate::syntax::{suggestion, ungrouped};
+use crate::place::Place;
+use crate::syntax::{suggestion, tokens_between};
 
 const OPTIONS: [&str; 16] = [
     "key",
@@ -30,13 +32,13 @@ const OPTIONS: [&str; 16] = [
 
 #[derive(Default)]
 pub(crate) struct Options {
-    /// The name of each option that was given, to point errors at.
-    given: Vec<Ident>,
+    /// The name of each option that was given, to point errors at, and the tokens after it.
+    given: Vec<(Ident, TokenStream)>,
     pub(crate) key: Vec<Field>,
     pub(crate) name: Option<LitStr>,
     pub(crate) store: Option<Expr>,
     pub(crate) on_error: Option<OnError>,
-    pub(crate) skip: Vec<Ident>,
+    pub(crate) skip: Vec<Place>,
     pub(crate) check: Option<Vec<Field>>,
     pub(crate) ttl: Option<Ttl>,
     pub(crate) wait: Option<u64>,
@@ -69,15 +71,26 @@ pub(crate) struct Field {
 }
 
 impl Field {
-    /// What a path starts from. A computed field has nothing.
-    pub(crate) fn root(&self) -> Option<&Ident> {
-        root(&self.value)
+    /// The argument or member that the field is. A computed field has none.
+    pub(crate) fn place(&self) -> Option<Place> {
+        Place::of(&self.value)
     }
 }
 
 impl Options {
     pub(crate) fn given(&self, option: &str) -> Option<&Ident> {
-        self.given.iter().find(|name| *name == option)
+        self.given.iter().map(|(name, _)| name).find(|name| *name == option)
+    }
+
+    /// The whole attribute as text, with `names` added to its `skip`.
+    pub(crate) fn with_skipped(&self, names: &[String]) -> String {
+        let skipped = self.skip.iter().map(Place::path).chain(names.iter().cloned());
+        let skip = format!("skip({})", skipped.collect::<Vec<_>>().join(", "));
+        let others = self.given.iter().filter(|(name, _)| name != "skip").map(|(name, rest)| {
+            let rest = rest.to_string();
+            format!("{name}{}{rest}", if rest.starts_with('=') { " " } else { "" })
+        });
+        format!("#[idempotent({})]", others.chain([skip]).collect::<Vec<_>>().join(", "))
     }
 
     fn parse_option(&mut self, name: &Ident, input: ParseStream<'_>) -> Result<()> {
@@ -92,8 +105,8 @@ impl Options {
             "name" => self.name = Some(assigned("\"billing.charge\"")?.parse()?),
             "store" => self.store = Some(assigned("&self.idem")?.parse()?),
             "on_error" => self.on_error = Some(assigned("release")?.parse()?),
-            "skip" => self.skip = names(name, input)?,
-            "redact" => self.redact = names(name, input)?,
+            "skip" => self.skip = list(name, input, Place::parse)?,
+            "redact" => self.redact = list(name, input, Ident::parse_any)?,
             "ttl" => self.ttl = Some(assigned("\"30d\"")?.parse()?),
             "wait" => self.wait = Some(millis("\"10s\"")?),
             "rerun_within" => self.rerun_within = Some(millis("\"23h\"")?),
@@ -117,14 +130,15 @@ impl Parse for Options {
         let mut options = Self::default();
         while !input.is_empty() {
             let name = Ident::parse_any(input)?;
-            if options.given.contains(&name) {
+            if options.given(&name.to_string()).is_some() {
                 return Err(Error::new(
                     name.span(),
                     format!("`{name}` is given twice; remove one"),
                 ));
             }
+            let start = input.cursor();
             options.parse_option(&name, input)?;
-            options.given.push(name);
+            options.given.push((name, tokens_between(start, input.cursor())));
             if !input.is_empty() {
                 input.parse::<Token![,]>()?;
             }
@@ -172,27 +186,12 @@ impl Parse for Field {
         }
 
         let value = input.parse()?;
-        let Some(root) = root(&value) else {
+        let Some(place) = Place::of(&value) else {
             let message = "a computed field needs a name, as in `total = price * quantity`";
             return Err(Error::new_spanned(value, message));
         };
-        let (name, span) = match ungrouped(&value) {
-            Expr::Field(field) => match &field.member {
-                Member::Named(name) => (name.unraw().to_string(), name.span()),
-                Member::Unnamed(index) => (index.index.to_string(), index.span),
-            },
-            _ => (root.unraw().to_string(), root.span()),
-        };
-        Ok(Self { name, span, value, is_renamed: false })
-    }
-}
-
-/// The `a` of `a.b.c`.
-fn root(path: &Expr) -> Option<&Ident> {
-    match ungrouped(path) {
-        Expr::Field(field) => root(&field.base),
-        Expr::Path(path) => path.path.get_ident(),
-        _ => None,
+        let span = place.members.last().map_or(place.root.span(), Spanned::span);
+        Ok(Self { name: place.name(), span, value, is_renamed: false })
     }
 }
 
@@ -206,11 +205,15 @@ fn fields(input: ParseStream<'_>) -> Result<Vec<Field>> {
     Ok(Punctuated::<_, Token![,]>::parse_terminated(&content)?.into_iter().collect())
 }
 
-fn names(option: &Ident, input: ParseStream<'_>) -> Result<Vec<Ident>> {
+fn list<T>(
+    option: &Ident,
+    input: ParseStream<'_>,
+    item: fn(ParseStream<'_>) -> Result<T>,
+) -> Result<Vec<T>> {
     if !input.peek(token::Paren) {
         return Err(Error::new(option.span(), format!("expected `{option}(a, b)`")));
     }
     let content;
     parenthesized!(content in input);
-    Ok(content.parse_terminated(Ident::parse_any, Token![,])?.into_iter().collect())
+    Ok(content.parse_terminated(item, Token![,])?.into_iter().collect())
 }

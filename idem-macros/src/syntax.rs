@@ -2,6 +2,7 @@
 
 use proc_macro2::{Delimiter, Group, Ident, TokenStream, TokenTree};
 use quote::ToTokens;
+use syn::buffer::Cursor;
 use syn::{Expr, Type};
 
 /// Looks through the invisible groups that `macro_rules!` puts around an expression.
@@ -16,6 +17,15 @@ pub(crate) fn bare(ty: &Type) -> &Type {
         Type::Paren(paren) => bare(&paren.elem),
         _ => ty,
     }
+}
+
+pub(crate) fn tokens_between(mut start: Cursor<'_>, end: Cursor<'_>) -> TokenStream {
+    let tokens = std::iter::from_fn(|| {
+        let token;
+        (token, start) = start.token_tree().filter(|_| start < end)?;
+        Some(token)
+    });
+    tokens.collect()
 }
 
 /// Whether `name` stands by itself in `tokens`: not as in `other.name`, `path::name`, `name::path`,

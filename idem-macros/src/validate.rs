@@ -111,8 +111,8 @@ fn key(options: &Options, function: &Function) -> Result<()> {
 fn fields(fields: &[Field], function: &Function) -> Result<()> {
     for (index, field) in fields.iter().enumerate() {
         // A renamed path may start from a constant.
-        if let Some(root) = field.root().filter(|_| !field.is_renamed) {
-            argument(root, function)?;
+        if let Some(place) = field.place().filter(|_| !field.is_renamed) {
+            argument(&place.root, function)?;
         }
         if fields[..index].iter().any(|earlier| earlier.name == field.name) {
             let (name, value) = (&field.name, field.value.to_token_stream());
@@ -134,8 +134,8 @@ fn argument<'a>(name: &Ident, function: &'a Function) -> Result<&'a Argument> {
 }
 
 fn comparison(options: &Options, function: &Function) -> Result<()> {
-    for name in &options.skip {
-        argument(name, function)?;
+    for place in &options.skip {
+        argument(&place.root, function)?;
     }
     let Some(check) = &options.check else { return Ok(()) };
     fields(check, function)?;

@@ -1,13 +1,11 @@
 //! What tells a retry from a different call with the same key.
 
-use std::cell::{Cell, RefCell};
 use std::rc::Rc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, RwLock};
+use std::sync::Arc;
 
 use idem_core::{ErrorKind, Idem, idempotent};
 use serde::Serialize;
-use support::{Fail, Ledger, assert_says, kind, memory, refusal};
+use support::{Fail, assert_says, kind, memory, refusal};
 
 #[derive(Serialize)]
 struct Payment {
@@ -40,47 +38,40 @@ fn data_is_compared_however_it_is_passed() {
 }
 
 #[test]
-fn handles_are_not_compared() {
-    #[idempotent(key = fields(id))]
+fn only_the_store_and_underscored_names_need_no_mention() {
+    #[idempotent(key = fields(id), store = first, skip(log))]
     fn call(
         id: u32,
-        (atomic, mutex, lock): (&AtomicUsize, &Arc<Mutex<usize>>, &RwLock<usize>),
-        (cell, shared, ledger): (&Cell<usize>, &Rc<RefCell<usize>>, Arc<Ledger>),
+        (first, second): (&Idem, Arc<Idem>),
         log: &mut Vec<usize>,
         _request: usize,
     ) -> Result<usize, Fail> {
-        let run = ledger.act("run");
-        atomic.store(run, Relaxed);
-        (*mutex.lock().unwrap(), *lock.write().unwrap(), *shared.borrow_mut()) = (run, run, run);
-        cell.set(run);
-        log.push(run);
-        Ok(run)
+        drop(second);
+        log.push(1);
+        Ok(log.len())
     }
-    let _default = memory().set_default();
-    let (atomic, mutex, lock, cell, shared) = Default::default();
-    let (ledger, mut log) = (Arc::<Ledger>::default(), Vec::new());
+    let (idem, mut log) = (memory(), Vec::new());
     for request in 0..2 {
-        assert_eq!(
-            call(1, (&atomic, &mutex, &lock), (&cell, &shared, ledger.clone()), &mut log, request)
-                .unwrap(),
-            1
-        );
+        assert_eq!(call(1, (&idem, memory().into()), &mut log, request).unwrap(), 1);
     }
     assert_eq!(log, [1]);
 }
 
 #[test]
-fn an_argument_is_compared_whole_when_only_part_of_it_is_in_the_key() {
+fn an_argument_is_compared_when_only_part_of_it_is_in_the_key() {
     #[idempotent(key = fields(payment.id))]
     fn pay(payment: &Payment) -> Result<u32, Fail> {
         Ok(payment.cents)
     }
     let _default = memory().set_default();
     pay(&Payment { id: 1, cents: 40 }).unwrap();
-    assert_says(&refusal(pay(&Payment { id: 1, cents: 12 })), "differs in `payment`");
+    assert_says(&refusal(pay(&Payment { id: 1, cents: 12 })), "differs in `payment.cents`.");
 }
 
 impl Payment {
+    fn id(&self) -> u32 {
+        self.id
+    }
     #[idempotent(key = fields(order))]
     fn whole(&self, order: u32) -> Result<u32, Fail> {
         Ok(self.cents)
@@ -96,7 +87,7 @@ fn the_receiver_is_compared_until_the_key_names_one_of_its_fields() {
     let _default = memory().set_default();
     let (first, second) = (Payment { id: 1, cents: 40 }, Payment { id: 1, cents: 12 });
     assert_eq!([first.whole(1), first.named(), second.named()].map(Result::unwrap), [40; 3]);
-    assert_says(&refusal(second.whole(1)), "differs in `self`");
+    assert_says(&refusal(second.whole(1)), "differs in `self.cents`.");
 }
 
 #[test]
@@ -126,7 +117,7 @@ fn neither_a_shared_name_nor_a_renamed_field_exempts_an_argument() {
     let payment = Payment { id: 1, cents: 40 };
     pay(&payment, &payment, 1, 1).unwrap();
     let error = refusal(pay(&payment, &Payment { id: 1, cents: 12 }, 2, 2));
-    assert_says(&error, "differs in `other`, `cents`, `max`.");
+    assert_says(&error, "differs in `other.cents`, `cents`, `max`.");
 }
 
 #[test]
@@ -146,6 +137,101 @@ fn an_argument_that_only_one_side_has_is_no_difference() {
         [1, 1, 2, 2]
     );
     assert_eq!(kind(new(1, "hi", "bo")), ErrorKind::Mismatch);
+}
+
+#[test]
+fn what_a_key_field_is_computed_from_is_still_compared() {
+    #[derive(Serialize)]
+    #[serde(rename_all = "UPPERCASE")]
+    struct Transfer {
+        #[serde(rename = "payer")]
+        customer: &'static str,
+        cents: u32,
+    }
+    #[idempotent(key = fields(id = order.id()))]
+    fn by_method(order: &Payment) -> Result<u32, Fail> {
+        Ok(order.cents)
+    }
+    #[idempotent(key = fields(order = order.id()))]
+    fn by_its_name(order: &Payment) -> Result<u32, Fail> {
+        Ok(order.cents)
+    }
+    #[idempotent(key = fields(customer = p.customer.to_lowercase()))]
+    fn by_member(p: &Transfer) -> Result<u32, Fail> {
+        Ok(p.cents)
+    }
+    #[idempotent(key = fields(id = raw.split(':').next(), who = format!("{}", name.trim().to_lowercase())))]
+    fn by_text(raw: &str, name: &str) -> Result<String, Fail> {
+        Ok(name.into())
+    }
+    let _default = memory().set_default();
+    for call in [by_method, by_its_name] {
+        assert_eq!(call(&Payment { id: 1, cents: 4000 }).unwrap(), 4000);
+        assert_says(&refusal(call(&Payment { id: 1, cents: 1200 })), "differs in `order.cents`.");
+    }
+    let transfer = |customer, cents| by_member(&Transfer { customer, cents });
+    assert_eq!([transfer("Ana", 4000), transfer("ana", 4000)].map(Result::unwrap), [4000; 2]);
+    assert_says(&refusal(transfer("ana", 1200)), "differs in `p.CENTS`.");
+    assert_eq!([by_text("7:40", "Ana"), by_text("7:40", " ANA")].map(Result::unwrap), ["Ana"; 2]);
+    assert_says(&refusal(by_text("7:12", "Ana")), "differs in `raw`.");
+}
+
+#[test]
+fn a_field_with_the_name_of_what_it_normalizes_stands_for_it() {
+    fn sorted(tags: &[u8]) -> Vec<u8> {
+        let mut tags = tags.to_vec();
+        tags.sort_unstable();
+        tags
+    }
+    #[idempotent(key = fields(iban = iban.replace(' ', ""), tags = sorted(tags)))]
+    fn pay(iban: &str, tags: &[u8]) -> Result<String, Fail> {
+        Ok(iban.into())
+    }
+    #[idempotent(key = fields(items = items.len()))]
+    fn count(items: &[u8]) -> Result<(), Fail> {
+        Ok(())
+    }
+    let _default = memory().set_default();
+    assert_eq!([pay("DE 1", &[1, 2]), pay("DE1", &[2, 1])].map(Result::unwrap), ["DE 1"; 2]);
+    count(&[1]).unwrap();
+    assert_says(&refusal(count(&[2])), "differs in `items`.");
+}
+
+#[test]
+fn a_renamed_argument_is_compared_with_what_it_was() {
+    #[idempotent(key = fields(id), name = "pay")]
+    fn old(id: u32, cents: u32, fee: u32) -> Result<u32, Fail> {
+        Ok(1)
+    }
+    #[idempotent(key = fields(id), name = "pay")]
+    fn new(id: u32, amount: u32, tip: u32) -> Result<u32, Fail> {
+        Ok(2)
+    }
+    #[idempotent(key = fields(id), name = "pay", skip(fee))]
+    fn skipping(id: u32, cents: u32, fee: u32, note: &str) -> Result<u32, Fail> {
+        Ok(fee)
+    }
+    let _default = memory().set_default();
+    let calls = [old(1, 4000, 5), new(1, 4000, 5), skipping(1, 4000, 6, "new")];
+    assert_eq!(calls.map(Result::unwrap), [1; 3]);
+    assert_says(&refusal(new(1, 1200, 5)), "differs in `amount`.");
+    assert_eq!(kind(new(1, 5, 4000)), ErrorKind::Mismatch, "swapped values are not two renames");
+}
+
+#[test]
+fn a_generic_argument_is_compared_by_its_type_too() {
+    #[derive(Serialize)]
+    struct Usd(u32);
+    #[derive(Serialize)]
+    struct Eur(u32);
+    #[idempotent(key = fields(amount))]
+    fn pay(amount: &impl Serialize) -> Result<(), Fail> {
+        Ok(())
+    }
+    let _default = memory().set_default();
+    pay(&Usd(40)).unwrap();
+    pay(&Box::new(Usd(40))).unwrap();
+    assert_says(&refusal(pay(&Eur(40))), "differs in `type of amount`.");
 }
 
 macro_rules! send_in {

@@ -17,17 +17,17 @@ const TIMES_OUT: Body<'static> = &|_| Err(Fail::Timeout);
 const REJECTS: Body<'static> = &|_| Err(Fail::Rejected);
 const FORBIDDEN: Body<'static> = &|_| unreachable!("the body must not run");
 
-#[idempotent(key = fields(id), name = "pay", ttl = "1h", attempt = attempt)]
+#[idempotent(key = fields(id), name = "pay", ttl = "1h", attempt = attempt, skip(body))]
 fn plain(id: u8, body: Body<'_>) -> Result<usize, Fail> {
     body(&attempt)
 }
 
-#[idempotent(key = fields(id), name = "pay", attempt = attempt, rerun_within = "23h")]
+#[idempotent(key = fields(id), name = "pay", attempt = attempt, rerun_within = "23h", skip(body))]
 fn rerunning(id: u8, body: Body<'_>) -> Result<usize, Fail> {
     body(&attempt)
 }
 
-#[idempotent(key = fields(id), name = "pay", attempt = attempt, recover = ask(), on_replay = add_1000)]
+#[idempotent(key = fields(id), name = "pay", attempt = attempt, recover = ask(), on_replay = add_1000, skip(ask, body))]
 fn recovering(
     id: u8,
     ask: &dyn Fn() -> Result<Option<usize>, Fail>,
@@ -159,7 +159,7 @@ fn an_async_recover_borrows_the_arguments_that_the_body_then_consumes() {
         yield_now().await;
         Ok(ledger.entries().iter().position(|entry| entry == name).map(|index| index + 1))
     }
-    #[idempotent(key = fields(name), recover = Ok(find(ledger, &name).await?))]
+    #[idempotent(key = fields(name), recover = Ok(find(ledger, &name).await?), skip(ledger))]
     async fn open(ledger: &Ledger, name: String) -> Result<usize, Fail> {
         Ok(ledger.act(name))
     }

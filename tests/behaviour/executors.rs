@@ -10,13 +10,13 @@ use tokio::runtime::Builder;
 use tokio::sync::{Mutex, Notify, OwnedMutexGuard};
 use tokio::task::JoinSet;
 
-#[idempotent(key = fields(id), name = "charge", store = idem)]
+#[idempotent(key = fields(id), name = "charge", store = idem, skip(ledger))]
 async fn charge(idem: Idem, ledger: Arc<Ledger>, id: u32) -> Result<usize, Fail> {
     yield_now().await;
     Ok(ledger.act("charge"))
 }
 
-#[idempotent(key = fields(id), name = "charge", store = idem)]
+#[idempotent(key = fields(id), name = "charge", store = idem, skip(ledger))]
 fn charge_now(idem: &Idem, ledger: &Ledger, id: u32) -> Result<usize, Fail> {
     Ok(ledger.act("charge"))
 }
@@ -59,7 +59,7 @@ async fn a_store_opens_and_a_sync_call_runs_inside_a_runtime() {
 
 #[test]
 fn a_future_that_is_dropped_in_its_body_leaves_doubt() {
-    #[idempotent(key = fields(id), name = "charge", store = idem)]
+    #[idempotent(key = fields(id), name = "charge", store = idem, skip(ledger))]
     async fn hang(idem: &Idem, ledger: &Ledger, id: u32) -> Result<usize, Fail> {
         ledger.act("charge");
         std::future::pending().await
@@ -74,7 +74,7 @@ fn a_future_that_is_dropped_in_its_body_leaves_doubt() {
     });
 }
 
-#[idempotent(key = fields(id), name = "charge", store = idem, detach)]
+#[idempotent(key = fields(id), name = "charge", store = idem, detach, skip(ledger, go))]
 async fn detached(
     idem: Idem,
     ledger: Arc<Ledger>,
@@ -107,7 +107,7 @@ fn a_detached_call_outside_tokio_is_refused_before_its_body() {
 
 #[tokio::test]
 async fn a_detached_call_keeps_its_guards_until_it_ends() {
-    #[idempotent(key = fields(id), store = idem, detach)]
+    #[idempotent(key = fields(id), store = idem, detach, skip(go))]
     async fn guarded(
         idem: Idem,
         _guard: OwnedMutexGuard<()>,

@@ -25,7 +25,7 @@ struct Response {
 
 #[test]
 fn a_retry_gets_the_whole_response_and_not_a_bare_status() {
-    #[idempotent(key = fields(cart))]
+    #[idempotent(key = fields(cart), skip(ledger))]
     fn checkout(ledger: &Ledger, cart: u32) -> Result<Response, Fail> {
         let order = ledger.act("charge");
         let headers = [("location".into(), format!("/orders/{order}"))].into();
@@ -43,7 +43,7 @@ fn a_retry_gets_the_whole_response_and_not_a_bare_status() {
 
 #[test]
 fn a_success_is_never_recorded_before_the_commit() {
-    #[idempotent(key = fields(cart), skip(commits), store = idem)]
+    #[idempotent(key = fields(cart), skip(ledger, commits), store = idem)]
     fn order(idem: &Idem, ledger: &Ledger, cart: u32, commits: bool) -> Result<usize, Fail> {
         assert_eq!(idem.list(Filter::default().state(State::Done)).count(), 0);
         if commits { Ok(ledger.act("order")) } else { Err(Fail::Rejected) }
@@ -58,7 +58,7 @@ fn a_success_is_never_recorded_before_the_commit() {
 
 #[test]
 fn a_second_different_charge_in_one_turn_never_vanishes() {
-    #[idempotent(key = fields(customer, amount, reason), skip(turn))]
+    #[idempotent(key = fields(customer, amount, reason), skip(ledger, turn))]
     fn by_effect(
         ledger: &Ledger,
         turn: u32,
@@ -68,7 +68,7 @@ fn a_second_different_charge_in_one_turn_never_vanishes() {
     ) -> Result<usize, Fail> {
         Ok(ledger.act(format!("{turn} {customer} {amount} {reason}")))
     }
-    #[idempotent(key = fields(turn))]
+    #[idempotent(key = fields(turn), skip(ledger))]
     fn by_occasion(
         ledger: &Ledger,
         turn: u32,
@@ -93,7 +93,7 @@ fn a_second_different_charge_in_one_turn_never_vanishes() {
 
 #[test]
 fn the_key_is_reserved_before_the_effect_and_not_checked_after_it() {
-    #[idempotent(key = fields(customer), store = idem)]
+    #[idempotent(key = fields(customer), store = idem, skip(ledger))]
     fn charge(idem: &Idem, ledger: &Ledger, customer: &str) -> Result<usize, Fail> {
         assert_eq!(idem.list(Filter::default().state(State::Running)).count(), 1);
         Ok(ledger.act(customer))

@@ -94,11 +94,11 @@ fn a_blanket_trait_in_scope_does_not_hijack_the_key_or_the_options() {
 
 #[test]
 fn two_effects_with_the_same_fields_both_run() {
-    #[idempotent(key = fields(id))]
+    #[idempotent(key = fields(id), skip(ledger))]
     fn charge(ledger: &Ledger, id: u8) -> Result<usize, Fail> {
         Ok(ledger.act("charge"))
     }
-    #[idempotent(key = fields(id))]
+    #[idempotent(key = fields(id), skip(ledger))]
     fn refund(ledger: &Ledger, id: u8) -> Result<usize, Fail> {
         Ok(ledger.act("refund"))
     }
@@ -307,6 +307,53 @@ fn a_decimal_or_a_set_that_serde_hides_is_refused_instead_of_getting_two_keys() 
         Wrapped("10"),
     );
     assert_eq!(text(&texts), r#"["1.10","1.10","1.10","10.0.0.10","10"]"#);
+}
+
+#[test]
+fn what_an_adapter_takes_from_an_unordered_collection_gives_one_key_or_none() {
+    use serde_with::formats::CommaSeparator;
+    use serde_with::{DisplayFromStr, Seq, StringWithSeparator, serde_as};
+    #[serde_as]
+    #[derive(Serialize)]
+    enum Adapted {
+        Hashed(#[serde_as(as = "HashSet<DisplayFromStr>")] HashSet<u8>),
+        Pairs(#[serde_as(as = "Seq<(_, _)>")] HashMap<u8, u8>),
+        Joined(#[serde_as(as = "StringWithSeparator<CommaSeparator, u8>")] HashSet<u8>),
+        Values(#[serde(serialize_with = "values")] HashMap<u8, u8>),
+        Flattened(#[serde(serialize_with = "flattened")] Vec<HashSet<u8>>),
+        Ordered(#[serde_as(as = "BTreeSet<DisplayFromStr>")] BTreeSet<u8>),
+        Listed(#[serde_as(as = "Vec<Option<_>>")] Vec<Option<HashSet<u8>>>),
+    }
+    fn values<S: serde::Serializer>(map: &HashMap<u8, u8>, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_seq(map.values().filter(|value| **value < 100))
+    }
+    fn flattened<S: serde::Serializer>(sets: &[HashSet<u8>], out: S) -> Result<S::Ok, S::Error> {
+        out.collect_seq(sets.iter().flatten())
+    }
+    #[idempotent(key = fields(id))]
+    fn notify(id: u8, to: &Adapted) -> Result<u32, Fail> {
+        Ok(fastrand::u32(..))
+    }
+    let (set, map) = (|| (0..20).collect(), || (0..20).zip(0..).collect());
+    for adapted in [
+        Adapted::Hashed(set()),
+        Adapted::Pairs(map()),
+        Adapted::Joined(set()),
+        Adapted::Values(map()),
+        Adapted::Flattened(vec![set()]),
+    ] {
+        assert_says(&fault(&adapted), "unordered collection");
+    }
+    let stable = [
+        Adapted::Hashed([7].into()),
+        Adapted::Ordered([2, 10].into()),
+        Adapted::Listed(vec![Some([2].into()), Some([1].into())]),
+    ];
+    assert_eq!(text(&stable), r#"[{"Hashed":["7"]},{"Ordered":["2","10"]},{"Listed":[[2],[1]]}]"#);
+
+    let _default = memory().set_default();
+    let [first, retry] = [(); 2].map(|()| notify(1, &Adapted::Hashed(set())).unwrap());
+    assert_eq!(first, retry, "outside the key, the items are compared in any order");
 }
 
 #[test]

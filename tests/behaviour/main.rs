@@ -9,6 +9,7 @@ mod incidents;
 mod key_properties;
 mod keys;
 mod limits;
+mod members;
 mod operating;
 mod protocol;
 mod retention;

@@ -12,7 +12,7 @@ const HOUR: Duration = Duration::from_hours(1);
 type Body<'a> = &'a dyn Fn() -> Result<u32, Fail>;
 const FORBIDDEN: Body<'static> = &|| unreachable!("the body must not run");
 
-#[idempotent(key = fields(customer), ttl = "2h")]
+#[idempotent(key = fields(customer), ttl = "2h", skip(body))]
 fn charge(customer: &Value, body: Body<'_>) -> Result<u32, Fail> {
     body()
 }
@@ -143,7 +143,7 @@ fn erasing_is_not_undone_by_a_call_in_flight() {
 
 #[test]
 fn erasing_outlasts_a_rerun_however_that_ends() {
-    #[idempotent(key = fields(customer), name = "charge", rerun_within = "1h")]
+    #[idempotent(key = fields(customer), name = "charge", rerun_within = "1h", skip(body))]
     fn rerun(customer: &str, body: Body<'_>) -> Result<u32, Fail> {
         body()
     }

@@ -11,7 +11,7 @@ const TICK: Duration = Duration::from_millis(1);
 
 macro_rules! charge {
     ($name:ident $(, $($option:tt)*)?) => {
-        #[idempotent(key = fields(id), name = "charge", attempt = attempt $(, $($option)*)?)]
+        #[idempotent(key = fields(id), name = "charge", attempt = attempt $(, $($option)*)?, skip(ledger))]
         fn $name(ledger: &Ledger, id: u8) -> Result<usize, Fail> {
             Ok(ledger.act(attempt.key()))
         }
@@ -36,7 +36,7 @@ fn with_no_ttl_a_record_replays_for_a_day_and_is_then_stale_for_good() {
 
 #[test]
 fn a_ttl_counts_from_completion_and_then_the_provider_key_is_new() {
-    #[idempotent(key = fields(id), name = "charge", ttl = "60m", attempt = attempt)]
+    #[idempotent(key = fields(id), name = "charge", ttl = "60m", attempt = attempt, skip(sandbox, ledger))]
     fn slow(sandbox: &Sandbox, ledger: &Ledger, id: u8) -> Result<usize, Fail> {
         sandbox.advance(DAY);
         Ok(ledger.act(attempt.key()))

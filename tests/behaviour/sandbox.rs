@@ -10,7 +10,7 @@ use support::{Fail, Ledger, kind};
 
 const KEY: &str = "b5096ec2dcbf2644b0cc35cc306139b2b2a66f6934e8621a2187b3a9463f56a6";
 
-#[idempotent(key = fields(id))]
+#[idempotent(key = fields(id), skip(ledger))]
 fn ship(ledger: &Ledger, id: u32) -> Result<usize, Fail> {
     Ok(ledger.act("ship"))
 }
@@ -26,7 +26,7 @@ fn a_sound_effect_passes_sync_and_async() {
 }
 
 #[test]
-#[should_panic = "not the whole first value"]
+#[should_panic = "not equal to the first value"]
 fn assert_replays_catches_a_skipped_field() {
     #[derive(Debug, PartialEq, Serialize, Deserialize)]
     struct Receipt {

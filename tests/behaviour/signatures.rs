@@ -69,12 +69,12 @@ struct Till {
 }
 
 impl Till {
-    #[idempotent(key = fields(id), store = self.idem)]
+    #[idempotent(key = fields(id), store = self.idem, skip(self))]
     fn exclusive(&mut self, id: u8) -> Result<u32, Fail> {
         self.total += 1;
         Ok(self.total)
     }
-    #[idempotent(key = fields(id), store = &self.idem)]
+    #[idempotent(key = fields(id), store = &self.idem, skip(self))]
     async fn owned(mut self, id: u8) -> Result<u32, Fail> {
         yield_now().await;
         self.total += 1;
@@ -85,16 +85,16 @@ impl Till {
     fn boxed(self: Box<Self>, id: u8) -> Result<u32, Fail> {
         Ok(self.total)
     }
-    #[idempotent(key = fields(id))]
+    #[idempotent(key = fields(id), skip(self))]
     fn counted(self: Rc<Self>, id: u8) -> Result<u32, Fail> {
         Ok(self.total)
     }
-    #[idempotent(key = fields(id))]
+    #[idempotent(key = fields(id), skip(self))]
     async fn atomic(self: &Arc<Self>, id: u8) -> Result<u32, Fail> {
         yield_now().await;
         Ok(self.total)
     }
-    #[idempotent(key = fields(id))]
+    #[idempotent(key = fields(id), skip(self))]
     fn pinned(self: Pin<&mut Self>, id: u8) -> Result<u32, Fail> {
         Ok(self.total)
     }
@@ -128,7 +128,7 @@ struct Order {
 
 #[test]
 fn generics_lifetimes_and_patterns_work() {
-    #[idempotent(key = fields(order.id, order.r#type, r#ref), crate = ::idem_core)]
+    #[idempotent(key = fields(order.id, order.r#type, r#ref), crate = ::idem_core, skip(out))]
     async fn place<'a, T>(
         Json(order): Json<Order>,
         (r#ref, mut count): (&'a str, usize),
@@ -187,7 +187,7 @@ trait Shipper: Sync {
 
     async fn ship(&self, order: Json<Order>, speed: u8) -> Result<usize, Fail>;
 
-    #[idempotent(key = fields(order))]
+    #[idempotent(key = fields(order), skip(self))]
     async fn by_default(&self, order: u8) -> Result<usize, Fail> {
         yield_now().await;
         Ok(self.ledger().act("default"))
@@ -208,7 +208,7 @@ impl Shipper for Courier {
         &self.ledger
     }
 
-    #[idempotent(key = fields(order.id), store = self.idem)]
+    #[idempotent(key = fields(order.id), store = self.idem, skip(self))]
     async fn ship(&self, Json(order): Json<Order>, mut speed: u8) -> Result<usize, Fail> {
         yield_now().await;
         speed += order.id;
@@ -216,13 +216,13 @@ impl Shipper for Courier {
     }
 
     #[tracing::instrument(skip(self))]
-    #[idempotent(key = fields(order), store = self.idem)]
+    #[idempotent(key = fields(order), store = self.idem, skip(self))]
     async fn above(&self, order: u8) -> Result<usize, Fail> {
         yield_now().await;
         Ok(self.ledger.act("above"))
     }
 
-    #[idempotent(key = fields(order), store = self.idem)]
+    #[idempotent(key = fields(order), store = self.idem, skip(self))]
     #[tracing::instrument(skip(self))]
     async fn below(&self, order: u8) -> Result<usize, Fail> {
         yield_now().await;
@@ -252,12 +252,12 @@ fn instrument_works_above_and_below_and_so_do_native_async_traits() {
     }
     impl Mailer for Ledger {
         #[tracing::instrument(skip(self))]
-        #[idempotent(key = fields(id))]
+        #[idempotent(key = fields(id), skip(self))]
         async fn send(&self, id: u8) -> Result<usize, Fail> {
             Ok(self.act("send"))
         }
     }
-    #[idempotent(key = fields(id))]
+    #[idempotent(key = fields(id), skip(ledger))]
     #[tracing::instrument(skip(ledger))]
     fn post(ledger: &Ledger, id: u8) -> Result<usize, Fail> {
         Ok(ledger.act("post"))
@@ -270,7 +270,7 @@ fn instrument_works_above_and_below_and_so_do_native_async_traits() {
 
 #[tokio::test]
 async fn the_future_is_send_whenever_the_plain_one_is() {
-    #[idempotent(key = fields(id), store = idem, on_error = release, wait = "0s", recover = Ok(None))]
+    #[idempotent(key = fields(id), store = idem, on_error = release, wait = "0s", recover = Ok(None), skip(fails))]
     async fn charge(idem: Idem, id: u8, fails: Cell<bool>) -> Result<u8, Box<dyn Error>> {
         yield_now().await;
         if fails.get() { Err("declined".into()) } else { Ok(id) }

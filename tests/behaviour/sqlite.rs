@@ -12,7 +12,7 @@ use support::{Fail, File, Ledger, assert_says, fixture, insert, refusal};
 
 const WORKER: &str = env!("CARGO_BIN_EXE_worker");
 
-#[idempotent(key = fields(id), store = idem)]
+#[idempotent(key = fields(id), store = idem, skip(ledger))]
 fn pay(idem: &Idem, ledger: &Ledger, id: u32) -> Result<usize, Fail> {
     Ok(ledger.act("pay"))
 }

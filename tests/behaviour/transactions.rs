@@ -14,7 +14,7 @@ use support::{File, Gate, assert_says, memory};
 type Then<'a> = &'a dyn Fn(&Connection) -> Result<()>;
 const SUCCEED: Then<'static> = &|_| Ok(());
 
-#[idempotent(key = fields(id), name = "order", store = idem, tx = tx)]
+#[idempotent(key = fields(id), name = "order", store = idem, tx = tx, skip(then))]
 fn order(idem: &Idem, tx: &Transaction<'_>, id: i32, then: Then<'_>) -> Result<i64> {
     tx.execute("INSERT INTO orders VALUES (?1)", [id])?;
     then(tx)?;

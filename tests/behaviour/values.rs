@@ -4,9 +4,11 @@
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 
-use idem_core::{Effect, ErrorKind, Idem, Key, State};
+use idem_core::admin::{Filter, Resolution};
+use idem_core::{Effect, ErrorKind, Idem, Key, State, idempotent};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use support::{Fail, assert_says, memory, refusal};
 
@@ -93,17 +95,137 @@ fn awkward_shapes_replay_exactly() {
 }
 
 #[test]
-fn a_some_of_nothing_is_unreadable_and_never_none() {
-    let idem = &memory();
-    assert_unreadable(idem, Some(()), "`Some(())`");
-    assert_unreadable(idem, Some(Value::Null), "`Some(())`");
-    assert_unreadable(idem, vec![Some(Wrapper(()))], "`Some(())`");
-    assert_unreadable(idem, Tagged::Tuple(1, Some(None)), "`Some(None)`");
-    assert_unreadable(
-        idem,
-        BTreeMap::from([(1, Tagged::Named { inner: Some(None) })]),
-        "`Some(None)`",
+fn a_some_of_nothing_replays_exactly() {
+    #[derive(Debug, Serialize, Deserialize)]
+    #[serde(tag = "type")]
+    enum Internal {
+        Patch { before: Option<Option<u8>>, after: Option<Value> },
+    }
+    #[derive(Debug, Serialize, Deserialize)]
+    struct Patch {
+        #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+        note: Option<Option<u8>>,
+    }
+    fn present<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<Option<u8>>, D::Error> {
+        Option::deserialize(from).map(Some)
+    }
+    assert_exact((Some(()), None::<()>, Some(Value::Null), Value::Null, u128::MAX, 0.1_f32));
+    assert_exact([None, Some(None), Some(Some(None)), Some(Some(Some(Wrapper(()))))]);
+    assert_exact([Tagged::Tuple(1, Some(None)), Tagged::Unit, Tagged::New(None)]);
+    assert_exact(BTreeMap::from([
+        (None, Tagged::Named { inner: Some(None) }),
+        (Some(()), Tagged::Unit),
+    ]));
+    assert_exact(Internal::Patch { before: Some(None), after: Some(Value::Null) });
+    assert_exact([None, Some(None), Some(Some(1))].map(|note| Patch { note }));
+}
+
+#[test]
+fn raw_json_replays_exactly() {
+    assert_exact((RawValue::from_string(r#"{ "a": [1.50, 1e400] }"#.into()).unwrap(), 7));
+}
+
+#[test]
+fn a_wide_integer_replays_in_every_enum_that_serde_can_read_it_from() {
+    #[derive(Debug, Serialize, Deserialize)]
+    #[serde(tag = "type", content = "data")]
+    enum Adjacent {
+        Sent { wei: u128 },
+    }
+    #[derive(Debug, Serialize, Deserialize)]
+    #[serde(tag = "type")]
+    enum Internal {
+        Sent { wei: u128 },
+    }
+    assert_exact((Adjacent::Sent { wei: u128::MAX }, Ok::<_, ()>(i128::MIN)));
+    assert!(serde_json::from_str::<Internal>(r#"{"type":"Sent","wei":1}"#).is_err());
+    assert_unreadable(&memory(), Internal::Sent { wei: 1 }, "store the number as text");
+}
+
+macro_rules! structs {
+    ($($name:ident { $($body:tt)* })*) => {$(
+        #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+        struct $name { $($body)* }
+    )*};
+}
+
+structs! {
+    Before { id: u8, code: Option<String> }
+    Renamed { id: u8, reason: Option<String> }
+    Sparse { id: u8, #[serde(skip_serializing_if = "Option::is_none")] reason: Option<String> }
+    Aliased { id: u8, #[serde(alias = "code")] reason: Option<String>, added: Option<u8> }
+    Flattened { #[serde(flatten)] inner: Renamed }
+    Wide { id: u8, code: Option<String>, #[serde(skip_serializing_if = "Option::is_none")] reason: Option<String> }
+}
+
+#[test]
+fn a_renamed_member_is_unreadable_until_it_has_an_alias() {
+    let (idem, code) = (&memory(), || Some("insufficient_funds".to_owned()));
+    let before = || Before { id: 1, code: code() };
+    for error in [
+        refusal(replay_in::<_, Renamed>(idem, before())),
+        refusal(replay_in::<_, Sparse>(idem, before())),
+        refusal(replay_in::<_, Flattened>(idem, before())),
+        refusal(replay_in::<_, Vec<Option<Renamed>>>(idem, [None, Some(before())])),
+    ] {
+        assert_eq!(error.kind(), ErrorKind::Unreadable);
+        assert_says(&error, "a member `code` that the type lacks, and lacks the type's `reason`");
+        assert_says(&error, r#"#[serde(alias = "code")]"#);
+        assert!(!error.to_string().contains("insufficient"));
+    }
+    let aliased = Aliased { id: 1, reason: code(), added: None };
+    assert_eq!(replay_in::<_, Aliased>(idem, before()).unwrap(), aliased);
+    assert_eq!(replay_in::<_, Renamed>(idem, Before::default()).unwrap(), Renamed::default());
+}
+
+#[test]
+fn only_adding_or_only_removing_a_member_replays() {
+    let (idem, code) = (&memory(), || Some("late".to_owned()));
+    let wide = || Wide { id: 1, code: code(), reason: None };
+    assert_eq!(replay_in::<_, Wide>(idem, Before { id: 1, code: code() }).unwrap(), wide());
+    assert_eq!(replay_in::<_, Sparse>(idem, wide()).unwrap(), Sparse { id: 1, reason: None });
+}
+
+#[test]
+fn a_skipped_member_that_held_a_value_makes_replays_unreadable() {
+    structs!(Receipt {
+        rate: f64,
+        #[serde(skip)]
+        fee: u8
+    });
+    #[idempotent(key = fields(fee, rate = rate.to_string()))]
+    fn charge(fee: u8, rate: f64) -> Result<Receipt, Fail> {
+        Ok(Receipt { rate, fee })
+    }
+    let _default = memory().set_default();
+    assert_eq!(charge(3, 1.5).unwrap(), Receipt { rate: 1.5, fee: 3 });
+    let error = refusal(charge(3, 1.5));
+    assert_says(&error, "`#[serde(skip)]`");
+    assert_eq!(error.record().unwrap().result_json().unwrap(), r#"{"rate":1.5}"#);
+    assert_eq!([(); 2].map(|()| charge(0, 1.5).unwrap().fee), [0, 0]);
+    assert!([(); 2].iter().all(|()| charge(0, f64::NAN).unwrap().rate.is_nan()));
+}
+
+#[test]
+fn an_operators_json_is_read_exactly_or_not_at_all() {
+    fn resolved<T: Serialize + DeserializeOwned>(json: &str) -> Result<T, Fail> {
+        let idem = memory();
+        let effect =
+            || Effect::new(Key::builder("e").field("id", &1).build().unwrap()).store(&idem);
+        effect().run::<(), _>(|_| Err(Fail::Timeout)).unwrap_err();
+        let doubt = idem.list(Filter::default()).next().unwrap()?;
+        idem.resolve(&doubt, Resolution::Happened(json), "sam", "seen")?;
+        effect().run(|_| unreachable!()).map(|outcome| outcome.value)
+    }
+    let json =
+        r#"[340282366920938463463374607431768211455, 2.2250738585072011e-308, {"true": "Unit"}]"#;
+    let (wide, tiny, map) = resolved::<(u128, f64, BTreeMap<bool, Tagged>)>(json).unwrap();
+    assert_eq!(
+        (wide, tiny.to_bits(), format!("{map:?}")),
+        (u128::MAX, (1 << 52) - 1, "{true: Unit}".into())
     );
+    assert_says(&refusal(resolved::<Value>("18446744073709551617")), "more digits");
+    assert_says(&refusal(resolved::<Renamed>(r#"{"id": 1, "raeson": "late"}"#)), "`raeson`");
 }
 
 #[test]

@@ -13,7 +13,7 @@ use support::{Fail, Ledger};
 
 const WORKER: &str = env!("CARGO_BIN_EXE_worker");
 
-#[idempotent(key = fields(id), store = idem, wait = "0s")]
+#[idempotent(key = fields(id), store = idem, wait = "0s", skip(ledger))]
 fn pay(idem: &Idem, ledger: &Ledger, id: u32) -> Result<usize, Fail> {
     Ok(ledger.act("pay"))
 }

@@ -22,7 +22,7 @@ pub struct Receipt {
 }
 
 /// The effect that wrote the records. It has no `name`, so its origin is stored too.
-#[idempotent(key = fields(customer, card), redact(card), store = idem, ttl = "forever", wait = "0s")]
+#[idempotent(key = fields(customer, card), redact(card), store = idem, ttl = "forever", wait = "0s", skip(body))]
 pub fn charge(
     idem: &Idem,
     customer: &str,

@@ -44,7 +44,7 @@ pub fn read_journal(path: &Path, what: &str) -> BTreeMap<u64, Vec<u64>> {
     values
 }
 
-#[idempotent(key = fields(key), name = "pay", store = idem, wait = "20ms")]
+#[idempotent(key = fields(key), name = "pay", store = idem, wait = "20ms", skip(journal))]
 fn pay(idem: &Idem, journal: &Journal, key: u64) -> Result<u64, Fail> {
     let receipt = fastrand::u64(..);
     journal.note("effect", key, receipt);

@@ -17,7 +17,7 @@ use idem_core::store::{Op, Write};
 use idem_core::{ErrorKind, Failure, Idem};
 use tempfile::TempDir;
 
-/// The outside world: every effect that really happened. It is a handle, so it is not compared.
+/// The outside world: every effect that really happened.
 #[derive(Debug, Default)]
 pub struct Ledger(Mutex<Vec<String>>);
 

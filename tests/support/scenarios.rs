@@ -44,7 +44,7 @@ fn each_ending_leaves_its_state(idem: &Idem) {
     assert_eq!((act(call("doubt"), &ledger).unwrap(), ledger.count()), (77, 1));
 }
 
-#[idempotent(key = fields(id), store = idem)]
+#[idempotent(key = fields(id), store = idem, skip(ledger))]
 fn slow(idem: &Idem, ledger: &Ledger, id: u32) -> Result<(usize, String), Fail> {
     thread::sleep(Duration::from_millis(30));
     Ok((ledger.act("slow"), format!("receipt-{id}")))

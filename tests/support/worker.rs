@@ -105,7 +105,7 @@ fn order(url: &str, id: i32, stage: &str) -> Result<(), Box<dyn std::error::Erro
     Ok(())
 }
 
-#[idempotent(key = fields(id), name = "order", tx = tx)]
+#[idempotent(key = fields(id), name = "order", tx = tx, skip(reach))]
 fn insert(
     tx: &rusqlite::Transaction<'_>,
     id: i32,
@@ -125,7 +125,7 @@ async fn in_postgres(
 ) -> Result<(), Box<dyn std::error::Error>> {
     use sqlx::{Connection, PgConnection};
 
-    #[idempotent(key = fields(id), name = "order", tx = tx)]
+    #[idempotent(key = fields(id), name = "order", tx = tx, skip(reach))]
     async fn insert(
         tx: &mut PgConnection,
         id: i32,

@@ -20,6 +20,7 @@ fn typo(customer: &str) -> Result<usize, Error> {
     Ok(customer.len())
 }
 
+#[derive(serde::Serialize)]
 struct Account {
     id: u32,
 }

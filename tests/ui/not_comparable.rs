@@ -1,23 +1,42 @@
-use idem_core::{Error, idempotent};
+use std::sync::{Arc, Mutex};
 
-struct Pool;
+use idem_core::{Error, Idem, idempotent};
 
-#[idempotent(key = fields(id))]
-fn by_value(id: u32, pool: Pool) -> Result<(), Error> {
-    drop(pool);
+struct Tenant {
+    idem: Idem,
+}
+
+#[derive(serde::Deserialize)]
+struct Request {
+    invoice: u32,
+}
+
+#[derive(serde::Serialize)]
+struct Account;
+
+type Log = Arc<Mutex<Vec<u8>>>;
+
+#[idempotent(key = fields(req.invoice))]
+fn partly_keyed(req: &Request) -> Result<(), Error> {
     Ok(())
 }
 
-#[idempotent(key = fields(id))]
-async fn opaque(id: u32, note: impl AsRef<str>) -> Result<(), Error> {
+#[idempotent(key = fields(id), skip(at), ttl = "30d")]
+async fn opaque(id: u32, at: u64, note: impl AsRef<str>, log: Log) -> Result<(), Error> {
     Ok(())
 }
 
-impl Pool {
-    #[idempotent(key = fields(id))]
-    fn receiver(self, id: u32) -> Result<(), Error> {
+impl Tenant {
+    #[idempotent(key = fields(id), store = self.idem)]
+    fn several(&self, id: u32, other: &Tenant, data: &Account, account: &mut Account) -> Result<(), Error> {
         Ok(())
     }
+}
+
+#[idempotent(key = fields(req.invoice), skip(req.invoice.to_string()))]
+fn computed_skip(req: &Request) -> Result<(), Error> {
+    let _ = req.invoice;
+    Ok(())
 }
 
 fn main() {}

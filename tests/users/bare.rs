@@ -2,13 +2,13 @@
 
 use renamed::{idempotent, Error, Idem};
 
-#[idempotent(key = fields(id), crate = renamed)]
+#[idempotent(key = fields(id), skip(runs), crate = renamed)]
 async fn charge(runs: &mut u8, id: u8) -> Result<u8, Error> {
     *runs += 1;
     Ok(*runs)
 }
 
-#[idempotent(key = fields(id), crate = renamed)]
+#[idempotent(key = fields(id), skip(runs), crate = renamed)]
 fn refund(runs: &mut u8, id: u8) -> Result<u8, Error> {
     *runs += 1;
     Ok(*runs)

@@ -4,7 +4,6 @@
 
 mod filter;
 mod records;
-mod result;
 
 use std::collections::BTreeMap;
 use std::time::Duration;

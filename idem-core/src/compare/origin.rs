@@ -80,6 +80,13 @@ fn reduce(name: &str) -> String {
     paths.collect::<Vec<_>>().join(" ")
 }
 
+/// The names of the program's own types within a type name: `Money Usd` for `&app::Money<app::Usd>`.
+pub(crate) fn own_types(name: &str) -> String {
+    let paths = reduce(name);
+    let names = paths.split(' ').filter_map(|path| Some(path.rsplit_once("::")?.1));
+    names.collect::<Vec<_>>().join(" ")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

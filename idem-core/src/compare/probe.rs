@@ -1,106 +1,78 @@
-//! Tells data, which is compared, from handles, which are not, by the argument's type.
+//! Finds the arguments that cannot be compared, so that one compile error can name them all.
 //!
-//! The attribute writes `(&&&&&&Probe(&argument)).classify().data(&argument)`. Method lookup strips
-//! one `&` at a time, so the first of these traits whose bounds hold decides.
+//! The attribute writes `(&&&&Probe(&argument)).__idem_data()`. Method lookup strips one `&` at a
+//! time, so the first of these traits whose bounds hold gives the answer.
 
 use std::cell::{Cell, RefCell};
-use std::ops::Deref;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex, RwLock, atomic};
 
 use serde::Serialize;
 
-/// An argument to classify.
+use crate::idem::Idem;
+
+/// An argument that is neither in the key nor in `skip`.
 #[derive(Debug)]
 pub struct Probe<'a, T>(pub &'a T);
 
-/// A shared pointer.
-pub trait Pointer: Deref {}
-impl<T: ?Sized> Pointer for &T {}
-impl<T: ?Sized> Pointer for Arc<T> {}
-impl<T: ?Sized> Pointer for Rc<T> {}
+/// The argument is compared, or is the store.
+#[derive(Clone, Copy, Debug)]
+pub struct Accounted;
+
+/// The argument needs a decision from the programmer.
+#[derive(Clone, Copy, Debug)]
+pub struct Unaccounted;
+
+/// An [`Idem`], behind any pointers.
+pub trait IsIdem {}
+impl IsIdem for Idem {}
 
 /// State that changes between a call and its retry, whether or not it is `Serialize`.
-pub trait Changing {}
-impl<T: ?Sized> Changing for &mut T {}
-impl<T: ?Sized> Changing for Cell<T> {}
-impl<T: ?Sized> Changing for RefCell<T> {}
-impl<T: ?Sized> Changing for Mutex<T> {}
-impl<T: ?Sized> Changing for RwLock<T> {}
-impl<T: Changing + ?Sized> Changing for &T {}
-impl<T: Changing + ?Sized> Changing for Arc<T> {}
-impl<T: Changing + ?Sized> Changing for Rc<T> {}
-impl<T: Changing> Changing for Pin<T> {}
+pub trait IsMutable {}
+impl<T: ?Sized> IsMutable for &mut T {}
+impl<T: ?Sized> IsMutable for Cell<T> {}
+impl<T: ?Sized> IsMutable for RefCell<T> {}
+impl<T: ?Sized> IsMutable for Mutex<T> {}
+impl<T: ?Sized> IsMutable for RwLock<T> {}
+impl<T: IsMutable> IsMutable for Pin<T> {}
+impl<T: IsMutable> IsMutable for Option<T> {}
 
 macro_rules! atomics {
-    ($($atomic:ident)*) => {$(impl Changing for atomic::$atomic {})*};
+    ($($atomic:ident)*) => {$(impl IsMutable for atomic::$atomic {})*};
 }
 
 atomics!(AtomicBool AtomicI8 AtomicI16 AtomicI32 AtomicI64 AtomicIsize);
 atomics!(AtomicU8 AtomicU16 AtomicU32 AtomicU64 AtomicUsize);
 
-/// `Serialize`, with a better compile error.
-#[diagnostic::on_unimplemented(
-    message = "idem cannot compare this `{Self}` with the one that an earlier call had",
-    label = "this argument is outside the key, and is not `Serialize`",
-    note = "arguments outside the key are compared, so that a different call with the same key is \
-            refused instead of being answered with the first call's result",
-    note = "if it is data, derive `Serialize` for it, or add `+ serde::Serialize` to its bounds",
-    note = "if it makes no difference to the effect (a client, a pool, a request id), add its name \
-            to `skip(..)` in the attribute"
-)]
-pub trait Comparable: Serialize {}
-
-#[diagnostic::do_not_recommend]
-impl<T: Serialize> Comparable for T {}
-
-macro_rules! classes {
-    ($($(#[$doc:meta])* $class:ident fn[$($bounds:tt)*]($argument:pat) -> $data:ty $body:block)*) => {$(
-        $(#[$doc])*
-        #[derive(Debug)]
-        pub struct $class;
-
-        impl $class {
-            /// What to compare, if anything.
-            #[allow(clippy::unnecessary_wraps, reason = "every class has this signature")]
-            pub fn data<T>(self, $argument: &T) -> Option<&$data> where $($bounds)* $body
-        }
+macro_rules! pointers {
+    ($($pointer:ty),*) => {$(
+        impl<T: IsIdem + ?Sized> IsIdem for $pointer {}
+        impl<T: IsMutable + ?Sized> IsMutable for $pointer {}
     )*};
 }
 
-classes! {
-    /// Not compared.
-    Handle fn[](_) -> () { None }
-    /// Compared.
-    Data fn[](argument) -> T { Some(argument) }
-    /// Compared by what it points to.
-    Shared fn[T: Deref](argument) -> T::Target { Some(argument) }
-    /// Compared by what lies behind two pointers, as in `&Arc<T>`.
-    SharedTwice fn[T: Deref<Target: Deref>](argument) -> <T::Target as Deref>::Target { Some(argument) }
-    /// A compile error.
-    Opaque fn[T: Comparable](_) -> () { None }
-}
+pointers!(&T, Arc<T>, Rc<T>, Box<T>);
 
 macro_rules! ranks {
-    ($($rank:ident for $probe:ty where [$($bounds:tt)*] => $class:ident;)*) => {$(
+    ($($rank:ident for $probe:ty where [$($bounds:tt)*] => $verdict:ident, $data:ty, $get:expr;)*) => {$(
         /// One rank of the lookup.
-        pub trait $rank {
-            /// The argument's class.
-            fn classify(&self) -> $class {
-                $class
-            }
+        pub trait $rank<'a, T> {
+            /// The verdict on the argument, and what to compare.
+            fn __idem_data(&self) -> ($verdict, Option<&'a $data>);
         }
 
-        impl<T> $rank for $probe where $($bounds)* {}
+        impl<'a, T> $rank<'a, T> for $probe where $($bounds)* {
+            fn __idem_data(&self) -> ($verdict, Option<&'a $data>) {
+                ($verdict, $get(self.0))
+            }
+        }
     )*};
 }
 
 ranks! {
-    IsChanging for &&&&&Probe<'_, T> where [T: Changing] => Handle;
-    IsData for &&&&Probe<'_, T> where [T: Serialize] => Data;
-    IsShared for &&&Probe<'_, T> where [T: Pointer<Target: Serialize>] => Shared;
-    IsSharedTwice for &&Probe<'_, T> where [T: Pointer<Target: Pointer<Target: Serialize>>] => SharedTwice;
-    IsHandle for &Probe<'_, T> where [T: Pointer] => Handle;
-    IsOpaque for Probe<'_, T> where [] => Opaque;
+    ProbeIdem for &&&Probe<'a, T> where [T: IsIdem] => Accounted, (), |_| None;
+    ProbeMutable for &&Probe<'a, T> where [T: IsMutable] => Unaccounted, (), |_| None;
+    ProbeData for &Probe<'a, T> where [T: Serialize] => Accounted, T, Some;
+    ProbeOther for Probe<'a, T> where [] => Unaccounted, (), |_| None;
 }

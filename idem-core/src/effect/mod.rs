@@ -82,7 +82,7 @@ impl<J, R> Effect<J, R> {
 
     /// Refuses a call with the same key whose `name` has another value.
     pub fn check<T: Serialize + ?Sized>(mut self, name: &str, value: &T) -> Self {
-        self.plan.check(name, Some(value));
+        self.plan.check(name, Some(value), &[]);
         self
     }
 

@@ -8,10 +8,11 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::scope::Scope;
-use crate::compare::origin::Origin;
+use crate::compare::origin::{Origin, own_types};
 use crate::error::{Error, ErrorKind};
 use crate::idem::Idem;
 use crate::key::Key;
+use crate::key::canonical::Exemption;
 use crate::protocol::Request;
 use crate::record::format::Retention;
 use crate::time::millis;
@@ -73,12 +74,28 @@ impl Plan {
         self.edit(|request| request.origin = origin.hash(closure, parameters));
     }
 
-    /// Compares a value, unless it is a handle and so `None`.
+    /// The arguments that the `skip` option names.
     #[inline]
-    pub fn check<T: Serialize + ?Sized>(&mut self, name: &str, value: Option<&T>) {
+    pub fn skipped(&mut self, names: &'static [&'static str]) {
+        self.edit(|request| request.checks.skipped = names);
+    }
+
+    /// Compares the type of a generic argument, whose text does not tell `Usd(40)` from `Eur(40)`.
+    pub fn check_type(&mut self, name: &str, type_name: &str) {
+        self.check(name, Some(&own_types(type_name)), &[]);
+    }
+
+    /// Compares a value, apart from its `exemptions`. `None` stands for the store itself.
+    #[inline]
+    pub fn check<T: Serialize + ?Sized>(
+        &mut self,
+        name: &str,
+        value: Option<&T>,
+        exemptions: &[Exemption],
+    ) {
         if let Some(value) = value
             && let Some(request) = self.request()
-            && let Err(cause) = request.checks.add(request.key.hash(), name, value)
+            && let Err(cause) = request.checks.add(request.key.hash(), name, value, exemptions)
         {
             let name = name.escape_debug();
             let fault = format!("cannot compare `{name}`, which {cause}. Put it in `skip`");

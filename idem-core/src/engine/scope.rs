@@ -95,7 +95,7 @@ impl Scope {
     pub(crate) fn report_ending(&self, ending: &Ending, attempt: u32) {
         let outcome = match ending {
             Ending::Done(stage, value) => {
-                if let Some(fault) = value.encoding.fault() {
+                if let Some(fault) = value.encoding.fault(&value.bytes) {
                     telemetry::unstored(&self.span, &self.request.key, fault);
                 }
                 if *stage == Stage::Recovered { "recovered" } else { "ran" }

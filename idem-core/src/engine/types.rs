@@ -119,6 +119,9 @@ impl<R, T, E> Types<R, T, E> {
 pub struct Codec<T> {
     encode: fn(&T, usize) -> Value,
     decode: fn(Encoding, &[u8]) -> Result<T, String>,
+    /// Like `decode`, for a value that this very type wrote.
+    read: fn(Encoding, &[u8]) -> Result<T, String>,
+    equal: Option<Equal<T>>,
     on_replay: fn(&mut T, &Record),
 }
 
@@ -127,7 +130,19 @@ impl<T> Codec<T> {
     where
         T: Storable,
     {
-        Self { encode: Value::encode, decode: value::decode, on_replay: |_, _| {} }
+        Self {
+            encode: Value::encode,
+            decode: value::decode,
+            read: value::read,
+            equal: None,
+            on_replay: |_, _| {},
+        }
+    }
+
+    /// Has the first call check that its value would be replayed whole.
+    #[must_use]
+    pub fn verified_by(self, equal: Option<Equal<T>>) -> Self {
+        Self { equal, ..self }
     }
 
     /// The `on_replay` option.
@@ -137,7 +152,16 @@ impl<T> Codec<T> {
     }
 
     pub(crate) fn encode(&self, value: &T, scope: &Scope) -> Value {
-        (self.encode)(value, scope.idem.0.max_value_size)
+        let mut stored = (self.encode)(value, scope.idem.0.max_value_size);
+        // A value that holds a NaN does not equal itself, so its `==` proves nothing.
+        if let Some(equal) = self.equal
+            && let Ok(copy) = (self.read)(stored.encoding, &stored.bytes)
+            && !equal(value, &copy)
+            && equal(value, value)
+        {
+            stored.encoding = Encoding::Partial;
+        }
+        stored
     }
 
     pub(crate) fn replay(&self, record: &Record, scope: &Scope) -> Result<T, Error> {
@@ -213,3 +237,28 @@ pub trait LocalError {
 }
 
 impl<R, T, E> LocalError for Types<R, T, E> {}
+
+/// A type's `==`.
+pub(crate) type Equal<T> = fn(&T, &T) -> bool;
+
+/// Found first by `(&&types).__idem_equality()`.
+pub trait HasEquality<T> {
+    /// The value's `==`.
+    fn __idem_equality(&self) -> Option<Equal<T>>;
+}
+
+impl<R, T: PartialEq, E> HasEquality<T> for &Types<R, T, E> {
+    fn __idem_equality(&self) -> Option<Equal<T>> {
+        Some(T::eq)
+    }
+}
+
+/// Found otherwise.
+pub trait LacksEquality<T> {
+    /// Always `None`.
+    fn __idem_equality(&self) -> Option<Equal<T>> {
+        None
+    }
+}
+
+impl<R, T, E> LacksEquality<T> for Types<R, T, E> {}

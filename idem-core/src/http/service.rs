@@ -182,7 +182,7 @@ impl IdempotencyLayer {
 }
 
 fn replay<B>(scope: &Scope, record: Record) -> Result<Response<Body<B>>, Error> {
-    let stored = value::decode::<Stored<Bytes>>(record.head().encoding, record.parts().value);
+    let stored = value::read::<Stored<Bytes>>(record.head().encoding, record.parts().value);
     match stored
         .and_then(|stored| stored.into_replay().ok_or_else(|| "it is not a valid response".into()))
     {

@@ -4,7 +4,7 @@ pub(crate) mod canonical;
 pub(crate) mod fields;
 pub(crate) mod number;
 pub(crate) mod readable;
-mod recognize;
+pub(crate) mod recognize;
 
 use std::fmt;
 

@@ -65,7 +65,7 @@ pub(super) fn survives_a_float(canonical: &str) -> bool {
 
 /// The spelling that this number has when `serde_json` is built without `arbitrary_precision`, so
 /// that the feature changes no key. `None` if that spelling would lose digits.
-pub(super) fn as_json_reads_it(text: &str) -> Option<String> {
+pub(crate) fn as_json_reads_it(text: &str) -> Option<String> {
     let exact = plain(text)?;
     if text.parse::<u64>().is_ok() || text.parse::<i64>().is_ok() {
         return Some(exact);

@@ -4,11 +4,12 @@
 //! values different keys.
 
 use std::any::type_name;
-use std::collections::{BTreeSet, BinaryHeap, HashSet, VecDeque};
+use std::collections::{BTreeSet, BinaryHeap, HashSet, VecDeque, hash_map};
+use std::iter::Cloned;
 use std::sync::LazyLock;
 
-pub(super) const JSON_NUMBER: &str = "$serde_json::private::Number";
-pub(super) const RAW_JSON: &str = "$serde_json::private::RawValue";
+pub(crate) const JSON_NUMBER: &str = "$serde_json::private::Number";
+pub(crate) const RAW_JSON: &str = "$serde_json::private::RawValue";
 
 /// The type whose `Serialize` is talking to the encoder.
 #[derive(Clone, Copy)]
@@ -40,30 +41,79 @@ impl Speaker {
     }
 }
 
-/// Whether a sequence of this type has no order of its own. `None` if names cannot tell: the
-/// compiler does not promise their spelling, so it is tested once per process.
-pub(super) fn is_set(name: &str) -> Option<bool> {
-    static NAMES_TELL: LazyLock<bool> = LazyLock::new(|| {
-        let names = [
-            type_name::<&HashSet<u8>>(),
-            type_name::<&BTreeSet<u8>>(),
-            type_name::<&BinaryHeap<u8>>(),
-            type_name::<&Vec<HashSet<u8>>>(),
-            type_name::<&VecDeque<u8>>(),
-        ];
-        names.map(names_a_set) == [true, true, true, false, false]
-    });
-    NAMES_TELL.then(|| names_a_set(name))
+/// Where the order of a sequence comes from.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Ordering {
+    List,
+    Set,
+    /// The items come out of a hash table or a heap, through an iterator that hides it.
+    Adapted,
 }
 
-fn names_a_set(name: &str) -> bool {
-    let path = pointee(name).split('<').next().unwrap_or_default();
-    let mut segments = path.rsplit(':').filter(|segment| !segment.is_empty());
+/// The ordering of a sequence of this type. Returns `None` if names cannot tell: the compiler does
+/// not promise their spelling, so it is tested once per process.
+pub(super) fn ordering(name: &str) -> Option<Ordering> {
+    static NAMES_TELL: LazyLock<bool> = LazyLock::new(|| {
+        use Ordering::{Adapted, List, Set};
+        let samples = [
+            (type_name::<&HashSet<u8>>(), Set),
+            (type_name::<&BTreeSet<u8>>(), Set),
+            (type_name::<&BinaryHeap<u8>>(), Set),
+            (type_name::<&Vec<HashSet<u8>>>(), List),
+            (type_name::<&VecDeque<u8>>(), List),
+            (type_name::<Cloned<hash_map::Keys<'_, u8, u8>>>(), Adapted),
+        ];
+        samples.into_iter().all(|(name, expected)| read_ordering(name) == expected)
+    });
+    NAMES_TELL.then(|| read_ordering(name))
+}
+
+fn read_ordering(name: &str) -> Ordering {
+    let outermost = pointee(name).split('<').next().unwrap_or_default();
+    let is_set = matches!(
+        last_segment(outermost),
+        "HashSet" | "BTreeSet" | "IndexSet" | "DashSet" | "BinaryHeap"
+    );
+    if is_set || outermost.ends_with("::set::Iter") {
+        return Ordering::Set;
+    }
+    // `Flatten` names the collections that it goes through, and not their iterators.
+    let flattens = || paths(name).any(|path| matches!(last_segment(path), "Flatten" | "FlatMap"));
+    let is_adapted = holds_unordered(name)
+        && (is_unordered_collection(outermost)
+            || paths(name).any(is_unordered_iterator)
+            || flattens());
+    if is_adapted { Ordering::Adapted } else { Ordering::List }
+}
+
+/// Whether any part of this type is a hash table or a heap, or an iterator over one.
+pub(super) fn holds_unordered(name: &str) -> bool {
+    (name.contains("ash") || name.contains("eap"))
+        && paths(name).any(|path| is_unordered_collection(path) || is_unordered_iterator(path))
+}
+
+fn is_unordered_collection(path: &str) -> bool {
     matches!(
-        (segments.next(), segments.next()),
-        (Some("HashSet" | "BTreeSet" | "IndexSet" | "DashSet" | "BinaryHeap"), _)
-            | (Some("Iter"), Some("set"))
+        last_segment(path),
+        "HashSet" | "HashMap" | "AHashSet" | "AHashMap" | "DashSet" | "DashMap" | "BinaryHeap"
     )
+}
+
+fn is_unordered_iterator(path: &str) -> bool {
+    const MODULES: [&str; 5] =
+        ["::hash::set::", "::hash::map::", "::binary_heap::", "hashbrown::", "dashmap::"];
+    const ITERATORS: [&str; 7] =
+        ["Iter", "Keys", "Values", "Drain", "Union", "Intersection", "Difference"];
+    MODULES.iter().any(|module| path.contains(module))
+        && ITERATORS.iter().any(|iterator| last_segment(path).contains(iterator))
+}
+
+fn paths(name: &str) -> impl Iterator<Item = &str> {
+    name.split(|c: char| !(c.is_alphanumeric() || "_:".contains(c)))
+}
+
+fn last_segment(path: &str) -> &str {
+    path.rsplit(':').find(|segment| !segment.is_empty()).unwrap_or_default()
 }
 
 #[inline]
@@ -102,11 +152,22 @@ mod tests {
             "alloc::sync::Arc<dashmap::set::DashSet<u8>>",
             "std::collections::hash::set::Iter<'_, u8>",
         ] {
-            assert_eq!(is_set(name), Some(true), "{name}");
+            assert_eq!(ordering(name), Some(Ordering::Set), "{name}");
         }
         for name in ["&[std::collections::HashSet<u8>]", "app::ResultSet", "core::slice::Iter<u8>"]
         {
-            assert_eq!(is_set(name), Some(false), "{name}");
+            assert_eq!(ordering(name), Some(Ordering::List), "{name}");
+        }
+    }
+
+    #[test]
+    fn adapters_over_the_tables_of_other_crates_are_recognised() {
+        for name in [
+            "core::iter::Map<hashbrown::map::Values<'_, u8, u8>, app::f::{{closure}}>",
+            "core::iter::Map<dashmap::iter::Iter<'_, u8, u8>, app::f::{{closure}}>",
+            "&hashbrown::map::HashMap<u8, u8>",
+        ] {
+            assert_eq!(ordering(name), Some(Ordering::Adapted), "{name}");
         }
     }
 

@@ -12,6 +12,7 @@ use crate::attempt::Attempt;
 use crate::hash::KeyHash;
 use crate::store::{Row, StoreError, Version};
 use crate::time::{Millis, system_time};
+use crate::value;
 
 /// Where an effect stands. It is displayed as `running`, `done`, `in-doubt` or `free`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -193,6 +194,19 @@ impl Record {
     #[must_use]
     pub fn is_erased(&self) -> bool {
         self.0.head.erased
+    }
+
+    /// The stored result as JSON text. Bytes become arrays of numbers, and what JSON cannot hold,
+    /// such as a NaN or a tuple as a map's key, becomes text.
+    ///
+    /// # Errors
+    ///
+    /// Why there is none, as a phrase.
+    pub fn result_json(&self) -> Result<String, String> {
+        if !self.head().stage.is_done() {
+            return Err("the effect is not done".into());
+        }
+        value::to_json(self.head().encoding, self.parts().value)
     }
 
     /// The latest events, oldest first.

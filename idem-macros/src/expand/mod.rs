@@ -13,7 +13,9 @@
 //! Generated tokens carry the macro's own span, so that lints pass over them. Where a missing bound
 //! should be blamed on one of the user's tokens, they borrow only its location.
 
+mod compare;
 mod plan;
+mod verdict;
 
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
@@ -93,6 +95,7 @@ impl<'a> Expansion<'a> {
     /// The codec and the error conversion, each blamed on its own half of the `Result`.
     fn types(&self) -> TokenStream {
         let mut codec = quote_spanned!(at(self.result_part(0))=> __idem_types.codec());
+        codec.extend(quote!(.verified_by((&&__idem_types).__idem_equality())));
         if let Some(on_replay) = &self.options.on_replay {
             codec.extend(quote!(.on_replay(#on_replay)));
         }

@@ -1,15 +1,14 @@
-//! Writes the part that runs before the store is asked: the key, the comparison and the options.
+//! Writes the part that runs before the store is asked: the key, the origin and the options.
 
 use proc_macro2::{Span, TokenStream};
 use quote::{quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
-use syn::{Expr, FnArg, GenericParam, Ident};
+use syn::{FnArg, GenericParam, Ident};
 
 use super::{Expansion, at};
-use crate::function::{Argument, Borrow};
 use crate::options::{Field, Ttl};
-use crate::syntax::{mentions, ungrouped};
+use crate::syntax::mentions;
 
 impl Expansion<'_> {
     /// A block, so that none of its borrows or temporaries lives across an await.
@@ -24,7 +23,7 @@ impl Expansion<'_> {
             let mut __idem_owned = #private::Plan::new(#key);
             let __idem_plan = &mut __idem_owned;
             #origin
-            #(#checks)*
+            #checks
             #settings
             __idem_owned
         })
@@ -47,7 +46,7 @@ impl Expansion<'_> {
         quote!((&mut #private::Fields::new(#name, #private::Order::Sorted)) #(#fields)* .build())
     }
 
-    fn borrowed(&self, field: &Field) -> TokenStream {
+    pub(super) fn borrowed(&self, field: &Field) -> TokenStream {
         let value = self.in_scope(&field.value);
         quote_spanned!(at(field.value.span())=> &(#value))
     }
@@ -75,51 +74,6 @@ impl Expansion<'_> {
                 __idem_plan.origin(&__IDEM_ORIGIN, #private::type_name_of_val(&|| ()), &[#(#parameters),*]);
             })
         })
-    }
-
-    fn checks(&self) -> Vec<TokenStream> {
-        let private = &self.private;
-        if let Some(fields) = &self.options.check {
-            let check = |field: &Field| {
-                let (name, value) = (&field.name, self.borrowed(field));
-                quote!(__idem_plan.check(#name, #private::Some(#value));)
-            };
-            return fields.iter().map(check).collect();
-        }
-        let check = |argument: &Argument| {
-            let (cfgs, name, value) =
-                (&argument.cfgs, argument.name(), self.in_scope(&argument.ident));
-            let data = quote_spanned!(at(argument.ident.span())=> data(&#value));
-            quote! {
-                #(#cfgs)*
-                __idem_plan.check(#name, (&&&&&&#private::Probe(&#value)).classify().#data);
-            }
-        };
-        self.function
-            .arguments
-            .iter()
-            .filter(|argument| self.is_compared(argument))
-            .map(check)
-            .collect()
-    }
-
-    fn is_compared(&self, argument: &Argument) -> bool {
-        let (options, name) = (self.options, &argument.ident);
-        let is_in_key = |field: &Field| match field.root() {
-            Some(root) => {
-                root == name && (name == "self" || matches!(ungrouped(&field.value), Expr::Path(_)))
-            }
-            None => mentions(&field.value, name),
-        };
-        !(argument.borrow == Borrow::Exclusive
-            || argument.is_unused()
-            || options
-                .skip
-                .iter()
-                .chain(&options.tx)
-                .any(|skipped| skipped.unraw() == name.unraw())
-            || options.store.as_ref().is_some_and(|store| mentions(store, name))
-            || options.key.iter().any(is_in_key))
     }
 
     fn settings(&self) -> TokenStream {

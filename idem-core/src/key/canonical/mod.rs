@@ -4,6 +4,7 @@
 //! it sorts them if need be, and turns the last comma into the bracket.
 
 mod serializer;
+mod split;
 #[cfg(test)]
 mod tests;
 
@@ -12,6 +13,8 @@ use std::{error, fmt, mem};
 
 use serde::Serialize;
 
+pub(crate) use self::split::Split;
+pub use self::split::{Exemption, Use};
 use super::recognize::Speaker;
 
 /// How deep a value may nest. Each array, object, `Some` and newtype is a level.
@@ -27,6 +30,7 @@ pub(crate) enum Unencodable {
     RawJson,
     HiddenDecimal,
     HiddenSet,
+    Unordered,
     BlindToSets,
     Custom,
 }
@@ -49,6 +53,10 @@ impl fmt::Display for Unencodable {
             Self::HiddenSet => f.write_str(
                 "holds a sequence in a flattened enum, where a set looks like a list and would give \
                  a new key each time. Key on the enum itself",
+            ),
+            Self::Unordered => f.write_str(
+                "takes the items of an unordered collection through an adapter, so their order, and \
+                 the key, would differ between retries. Key on the set or map itself, or sort the items",
             ),
             Self::BlindToSets => f.write_str(
                 "holds a sequence, and this compiler's type names do not tell a set from a list",
@@ -89,6 +97,7 @@ pub(crate) struct Member {
     end: usize,
 }
 
+#[expect(clippy::struct_excessive_bools, reason = "they are independent")]
 pub(crate) struct Encoder {
     out: Vec<u8>,
     /// The members of every open object and set, innermost last.
@@ -100,6 +109,10 @@ pub(crate) struct Encoder {
     has_escapes: bool,
     /// A key must be JSON that any language can recompute. Text that is only compared need not be.
     strict: bool,
+    /// Whether any struct has been written.
+    has_members: bool,
+    /// While this is set, the members of structs are moved into it instead of being left in the text.
+    split: Option<Box<Split>>,
 }
 
 impl Encoder {
@@ -119,12 +132,18 @@ impl Encoder {
             wrote_none: false,
             has_escapes: false,
             strict: false,
+            has_members: false,
+            split: None,
         }
     }
 
     #[inline]
     pub(crate) fn take(&mut self) -> Vec<u8> {
         mem::take(&mut self.out)
+    }
+
+    pub(crate) fn has_members(&self) -> bool {
+        self.has_members
     }
 
     #[inline]

@@ -2,12 +2,13 @@
 
 use std::any::type_name;
 use std::fmt::Display;
+use std::mem;
 
 use serde::ser::{self, Serialize, Serializer};
 
 use super::{Encoder, Mark, Unencodable};
 use crate::key::number;
-use crate::key::recognize::{self, Speaker};
+use crate::key::recognize::{self, Ordering, Speaker};
 
 type Written = Result<(), Unencodable>;
 
@@ -16,13 +17,23 @@ const SOME: &[u8] = br#"{"$some":"#;
 
 impl Encoder {
     fn begin(&mut self, bracket: u8, shape: Shape) -> Compound<'_> {
+        let is_set = self.split.as_mut().is_some_and(|split| mem::take(&mut split.next_is_set));
+        let shape = if is_set && shape == Shape::List { Shape::Set } else { shape };
         let mark = self.open(bracket);
-        Compound { name: self.out.len(), encoder: self, mark, shape, in_variant: false }
+        Compound { name: self.out.len(), encoder: self, mark, shape, in_variant: false, index: 0 }
     }
 
     fn begin_variant(&mut self, variant: &str, bracket: u8, shape: Shape) -> Compound<'_> {
         self.tag(variant);
         Compound { in_variant: true, ..self.begin(bracket, shape) }
+    }
+
+    fn sequence_shape(&self, type_name: &str) -> Result<Shape, Unencodable> {
+        Ok(match recognize::ordering(type_name).ok_or(Unencodable::BlindToSets)? {
+            Ordering::List => Shape::List,
+            Ordering::Adapted if self.strict => Shape::Unordered,
+            Ordering::Set | Ordering::Adapted => Shape::Set,
+        })
     }
 
     fn tag(&mut self, variant: &str) {
@@ -102,6 +113,9 @@ impl<'a> Serializer for &'a mut Encoder {
     }
 
     fn collect_str<T: Display + ?Sized>(self, value: &T) -> Written {
+        if self.strict && recognize::holds_unordered(type_name::<T>()) {
+            return Err(Unencodable::Unordered);
+        }
         self.speaker.is_decimal |= Speaker::of::<T>().is_decimal;
         self.serialize_str(&value.to_string())
     }
@@ -122,6 +136,9 @@ impl<'a> Serializer for &'a mut Encoder {
         if text == b"null" || text.starts_with(SOME) {
             self.out.splice(start..start, SOME.iter().copied());
             self.raw("}");
+        }
+        if let Some(split) = &mut self.split {
+            split.wrote_some = true;
         }
         Ok(())
     }
@@ -162,7 +179,7 @@ impl<'a> Serializer for &'a mut Encoder {
     }
 
     fn serialize_seq(self, _: Option<usize>) -> Result<Compound<'a>, Unencodable> {
-        let shape = sequence_shape(self.speaker.name)?;
+        let shape = self.sequence_shape(self.speaker.name)?;
         Ok(self.begin(b'[', shape))
     }
 
@@ -174,7 +191,8 @@ impl<'a> Serializer for &'a mut Encoder {
         if self.strict && self.speaker.is_buffered() && items.size_hint().0 > 1 {
             return Err(Unencodable::HiddenSet);
         }
-        let mut sequence = self.begin(b'[', sequence_shape(type_name::<I>())?);
+        let shape = self.sequence_shape(type_name::<I>())?;
+        let mut sequence = self.begin(b'[', shape);
         items.try_for_each(|item| sequence.element(&item))?;
         sequence.finish()
     }
@@ -201,15 +219,17 @@ impl<'a> Serializer for &'a mut Encoder {
         Ok(self.begin_variant(variant, b'[', Shape::List))
     }
 
-    fn serialize_map(self, _: Option<usize>) -> Result<Compound<'a>, Unencodable> {
-        Ok(self.begin(b'{', Shape::Object))
+    /// A struct that uses `flatten` arrives as a map of unknown length.
+    fn serialize_map(self, len: Option<usize>) -> Result<Compound<'a>, Unencodable> {
+        Ok(self.begin(b'{', if len.is_some() { Shape::Map } else { Shape::Struct }))
     }
 
     fn serialize_struct(self, name: &'static str, _: usize) -> Result<Compound<'a>, Unencodable> {
         let shape = match name {
             recognize::JSON_NUMBER => Shape::Number { exact: self.speaker.is_decimal },
             recognize::RAW_JSON if self.strict => return Err(Unencodable::RawJson),
-            _ => Shape::Object,
+            recognize::RAW_JSON => Shape::Map,
+            _ => Shape::Struct,
         };
         Ok(self.begin(b'{', shape))
     }
@@ -221,20 +241,19 @@ impl<'a> Serializer for &'a mut Encoder {
         variant: &'static str,
         _: usize,
     ) -> Result<Compound<'a>, Unencodable> {
-        Ok(self.begin_variant(variant, b'{', Shape::Object))
+        Ok(self.begin_variant(variant, b'{', Shape::Struct))
     }
-}
-
-fn sequence_shape(type_name: &str) -> Result<Shape, Unencodable> {
-    let is_set = recognize::is_set(type_name).ok_or(Unencodable::BlindToSets)?;
-    Ok(if is_set { Shape::Set } else { Shape::List })
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Shape {
     List,
     Set,
-    Object,
+    /// A list in a key that may have one item at most, because its order is arbitrary. Sorting it
+    /// would change the keys that a fixed hasher gives.
+    Unordered,
+    Map,
+    Struct,
     /// The struct that `serde_json` passes a number in, under `arbitrary_precision`.
     Number {
         exact: bool,
@@ -248,23 +267,51 @@ pub(crate) struct Compound<'a> {
     in_variant: bool,
     /// Where the name of the current member starts.
     name: usize,
+    /// How many items have been written.
+    index: usize,
 }
 
 impl Compound<'_> {
     fn element<T: Serialize + ?Sized>(&mut self, value: &T) -> Written {
-        let start = self.encoder.out.len();
-        self.encoder.value(value)?;
-        if self.shape == Shape::Set {
-            let member = self.encoder.end_member(start, start);
-            self.encoder.keep(member);
-        } else {
-            self.encoder.raw(",");
+        let (start, index) = (self.encoder.out.len(), self.index);
+        self.index += 1;
+        match (self.shape, &self.encoder.split) {
+            (Shape::Set, _) => {
+                self.encoder.whole(|encoder| encoder.value(value))?;
+                let member = self.encoder.end_member(start, start);
+                self.encoder.keep(member);
+                return Ok(());
+            }
+            (Shape::Unordered, _) if index > 0 => return Err(Unencodable::Unordered),
+            (_, None) => self.encoder.value(value)?,
+            (_, Some(split)) => {
+                let (is_exempt, index) = (split.is_exempt(value), index.to_string());
+                if !(is_exempt && self.encoder.split_off(&index, value)?) {
+                    self.encoder.at_position(index.as_bytes(), |encoder| encoder.value(value))?;
+                }
+            }
         }
+        self.encoder.raw(",");
         Ok(())
+    }
+
+    /// Notes a struct's member, and says whether it was moved to a column of its own.
+    #[inline]
+    fn splits_off<T: Serialize + ?Sized>(
+        &mut self,
+        name: &str,
+        value: &T,
+    ) -> Result<bool, Unencodable> {
+        let is_member = self.shape == Shape::Struct;
+        self.encoder.has_members |= is_member;
+        Ok(is_member && self.encoder.split.is_some() && self.encoder.split_off(name, value)?)
     }
 
     fn field<T: Serialize + ?Sized>(&mut self, name: &str, value: &T) -> Written {
         let Shape::Number { exact } = self.shape else {
+            if self.splits_off(name, value)? {
+                return Ok(());
+            }
             self.name = self.encoder.name(name);
             return self.member(value, true);
         };
@@ -279,7 +326,15 @@ impl Compound<'_> {
 
     /// Finishes the member whose name has been written.
     fn member<T: Serialize + ?Sized>(&mut self, value: &T, omit_none: bool) -> Written {
-        if let Some(member) = self.encoder.member(self.name, value, omit_none)? {
+        let name = self.name;
+        let write = |encoder: &mut Encoder| encoder.member(name, value, omit_none);
+        let member = if self.encoder.split.is_some() {
+            let key = self.encoder.out[name..].to_vec();
+            self.encoder.at_position(&key, write)?
+        } else {
+            write(self.encoder)?
+        };
+        if let Some(member) = member {
             self.encoder.keep(member);
         }
         Ok(())
@@ -287,9 +342,9 @@ impl Compound<'_> {
 
     fn finish(self) -> Written {
         match self.shape {
-            Shape::List => self.encoder.close(self.mark, b']'),
+            Shape::List | Shape::Unordered => self.encoder.close(self.mark, b']'),
             Shape::Set => self.encoder.close_set(self.mark),
-            Shape::Object => self.encoder.close_object(self.mark)?,
+            Shape::Map | Shape::Struct => self.encoder.close_object(self.mark)?,
             Shape::Number { .. } => {}
         }
         if self.in_variant {
@@ -308,6 +363,11 @@ macro_rules! compounds {
             fn $method<T: Serialize + ?Sized>(&mut self, $($name: &'static str,)? value: &T) -> Written {
                 self.$write($($name,)? value)
             }
+
+            $(/// A member that `skip_serializing_if` leaves out still differs from one that is there.
+            fn skip_field(&mut self, $name: &'static str) -> Written {
+                self.splits_off($name, &()).map(drop)
+            })?
 
             fn end(self) -> Written {
                 self.finish()
@@ -331,22 +391,31 @@ impl ser::SerializeMap for Compound<'_> {
 
     fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Written {
         self.name = self.encoder.out.len();
-        self.encoder.value(key)
+        self.encoder.whole(|encoder| encoder.value(key))
     }
 
     fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Written {
         self.member(value, false)
     }
 
-    /// A struct that uses `flatten` arrives as a map. Only its fields have a bare `str` for a key,
-    /// since no collection can hold one.
+    /// Only the members of a flattened struct have a bare `str` for a key, since no collection can
+    /// hold one.
     fn serialize_entry<K, V>(&mut self, key: &K, value: &V) -> Written
     where
         K: Serialize + ?Sized,
         V: Serialize + ?Sized,
     {
+        let is_member = type_name::<K>() == type_name::<str>();
+        self.encoder.has_members |= is_member;
+        if is_member
+            && self.encoder.split.is_some()
+            && let Ok(serde_json::Value::String(name)) = serde_json::to_value(key)
+            && self.splits_off(&name, value)?
+        {
+            return Ok(());
+        }
         self.serialize_key(key)?;
-        self.member(value, type_name::<K>() == type_name::<str>())
+        self.member(value, is_member)
     }
 
     fn end(self) -> Written {
