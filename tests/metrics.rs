@@ -32,8 +32,8 @@ fn calls_are_counted_by_effect_and_outcome_and_batches_are_measured() {
         (labels.fold(key.key().name().to_owned(), |name, label| name + &label), count)
     });
     let expected = [
-        ("idem_batch_size", 8),
-        ("idem_store_seconds", 8),
+        ("idem_batch_size", 9),
+        ("idem_store_seconds", 9),
         ("idem_calls_total charge ran", 1),
         ("idem_calls_total charge replayed", 2),
         ("idem_calls_total charge mismatch", 1),

@@ -5,7 +5,7 @@ use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
 use idem_core::admin::{Filter, Resolution};
-use idem_core::store::{Op, Outcome, Page, Reply, Row, Scan, Store, StoreError};
+use idem_core::store::{Op, Page, Reply, Row, Scan, Store, StoreError};
 use idem_core::{Effect, Error, Idem, Key};
 
 const NOW: u64 = 1_800_000_000_000;
@@ -16,20 +16,17 @@ static IDEM: LazyLock<Idem> = LazyLock::new(|| Idem::new(Fixed));
 struct Fixed;
 
 fn row() -> Row {
-    Row { version: [1; 16].into(), written_at: NOW - 60_000, data: DATA.lock().unwrap().clone() }
+    Row::new([1; 16].into(), NOW - 60_000, DATA.lock().unwrap().clone())
 }
 
 impl Store for Fixed {
     fn apply(&mut self, op: &Op) -> Result<Reply, StoreError> {
         let is_update = op.write.as_ref().is_some_and(|write| write.expected.is_some());
-        Ok(Reply {
-            now: NOW,
-            outcome: if is_update { Outcome::Written } else { Outcome::Found(Some(row())) },
-        })
+        Ok(if is_update { Reply::written(NOW) } else { Reply::found(NOW, Some(row())) })
     }
 
     fn scan(&mut self, _: &Scan) -> Result<Page, StoreError> {
-        Ok(Page { now: NOW, rows: vec![([0; 32].into(), row())], next: None })
+        Ok(Page::new(NOW, vec![([0; 32].into(), row())], None))
     }
 
     fn purge(&mut self, _: usize) -> Result<usize, StoreError> {

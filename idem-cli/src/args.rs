@@ -87,7 +87,7 @@ pub(crate) enum Command {
 #[derive(Args)]
 pub(crate) struct List {
     /// Only records that are running, done, in-doubt or free.
-    #[arg(long, value_parser = state)]
+    #[arg(long)]
     pub(crate) state: Option<State>,
 
     /// Only records of this effect.
@@ -153,12 +153,4 @@ fn field(text: &str) -> Result<(String, String), &'static str> {
         }
         _ => Err("write NAME=VALUE with no space around the `=`, as in customer=ana"),
     }
-}
-
-fn state(text: &str) -> Result<State, &'static str> {
-    let name = text.to_lowercase().replace(['_', ' '], "-");
-    let mut states = [State::Running, State::Done, State::InDoubt, State::Free].into_iter();
-    states
-        .find(|state| state.to_string() == name)
-        .ok_or("the states are running, done, in-doubt and free")
 }

@@ -29,7 +29,7 @@ impl Code {
 impl From<idem_core::Error> for Failure {
     fn from(error: idem_core::Error) -> Self {
         let code = match error.kind() {
-            ErrorKind::BadKey | ErrorKind::Unreadable => Code::Input,
+            ErrorKind::InvalidInput => Code::Input,
             ErrorKind::InProgress | ErrorKind::Mismatch => Code::Refused,
             _ => Code::Store,
         };

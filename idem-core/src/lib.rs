@@ -1,51 +1,51 @@
 #![doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
-pub mod admin;
-mod attempt;
-mod builder;
-mod compare;
-mod driver;
-mod effect;
+// Three floors, and the seam that the lowest implements. `docs/architecture.md` draws them.
+mod back;
 mod engine;
-mod error;
-mod failure;
-mod hash;
-#[cfg(feature = "http")]
-pub mod http;
-mod idem;
-mod key;
-mod protocol;
-mod record;
-#[cfg(test)]
-mod simulation;
-pub mod store;
-mod sync;
-mod telemetry;
-#[cfg(feature = "testing")]
-pub mod testing;
-mod time;
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
-mod tx;
-mod value;
+mod front;
+mod seam;
 
+/// Where records are kept, and the traits that a store of your own implements.
+///
+/// A store holds no policy. It is a clock, a compare-and-set on opaque rows, a scan and a purge.
+/// `testing::check_store` tests an implementation against the rules of [`Store`].
+pub mod store {
+    #[cfg(feature = "postgres")]
+    pub use crate::back::postgres::schema as postgres_schema;
+    pub use crate::back::{Options, open, open_async};
+    pub use crate::seam::store::*;
+}
+
+pub use self::engine::admin;
 #[doc(hidden)]
-#[path = "private.rs"]
-pub mod __private;
+pub use self::front::attribute as __private;
+pub use self::front::effect;
+#[cfg(feature = "http")]
+pub use self::front::http;
+#[cfg(feature = "testing")]
+pub use self::front::testing;
+pub use self::seam::tx;
 
 /// Runs a function's effect once, and replays its whole result to every retry.
 ///
 #[doc = include_str!("../attribute.md")]
 pub use idem_macros::idempotent;
 
-pub use self::attempt::Attempt;
-pub use self::builder::Builder;
-pub use self::effect::{Effect, Outcome};
-pub use self::error::{Error, ErrorKind};
-pub use self::failure::{Failure, OnError};
-pub use self::hash::KeyHash;
-pub use self::idem::{DefaultGuard, Idem};
-pub use self::key::{Key, KeyBuilder};
-pub use self::record::history::{Event, EventKind};
-pub use self::record::{Record, State};
-pub use self::store::Store;
+pub use self::engine::attempt::Attempt;
+pub use self::engine::builder::Builder;
+#[cfg(feature = "tokio")]
+pub use self::engine::call::detach::{Detached, Detacher};
+pub use self::engine::call::reservation::{Concluding, Replay, Reservation, Reserved};
+pub use self::engine::error::{Error, ErrorKind};
+pub use self::engine::failure::{Failure, OnError};
+pub use self::engine::idem::{DefaultGuard, Idem};
+pub use self::engine::key::{Key, KeyBuilder};
+pub use self::engine::record::history::{Event, EventKind};
+pub use self::engine::record::{Record, State};
+#[doc(inline)]
+pub use self::front::effect::{Effect, Outcome};
+pub use self::seam::hash::KeyHash;
+#[doc(inline)]
+pub use self::seam::store::{AsyncStore, Store};

@@ -178,20 +178,9 @@ fn detach(options: &Options, function: &Function) -> Result<()> {
 fn transaction(options: &Options, function: &Function) -> Result<()> {
     let Some(name) = &options.tx else { return Ok(()) };
     let argument = argument(name, function)?;
-    let is_async = function.flavour != Flavour::Sync;
-    if argument.ty.is_none()
-        || argument.borrow == Borrow::Owned
-        || is_async && argument.borrow == Borrow::Shared
-    {
-        let fix = if is_async {
-            "in an `async fn` it must be `&mut sqlx::PgTransaction<'_>`; rusqlite needs a sync function"
-        } else {
-            "take it as `&rusqlite::Transaction<'_>`"
-        };
-        return Err(Error::new(
-            argument.ident.span(),
-            format!("the caller commits the transaction, so {fix}"),
-        ));
+    if argument.ty.is_none() || argument.borrow == Borrow::Owned {
+        let message = "the caller commits the transaction, so take it by reference";
+        return Err(Error::new(argument.ident.span(), message));
     }
     for option in ["on_error", "attempt", "rerun_within", "recover"] {
         let message = format!(

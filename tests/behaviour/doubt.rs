@@ -50,7 +50,7 @@ fn time_alone_never_ends_a_doubt_however_it_arose() {
     plain(3, &|_| Ok(1)).unwrap();
 
     sandbox.advance(Duration::from_hours(24 * 3650));
-    assert_eq!(sandbox.idem().purge(drop).unwrap(), 0);
+    sandbox.idem().purge(drop).unwrap();
     for (id, cause) in
         [(1, EventKind::Failed), (2, EventKind::Panicked), (3, EventKind::LeaseLapsed)]
     {

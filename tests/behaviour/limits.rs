@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use idem_core::store::{Op, Page, Reply, Scan, Store, StoreError};
 use idem_core::{Effect, ErrorKind, Idem, Key};
-use support::tap::Shared;
+use support::tap::{Shared, is_bookkeeping};
 use support::{Fail, Ledger, assert_says, eventually, refusal};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
@@ -72,8 +72,9 @@ impl Store for Batches {
             ops.len(),
             "a key came twice"
         );
-        let reads = ops.iter().filter(|op| op.write.is_none()).count();
-        self.1.lock().unwrap().push([reads, ops.len() - reads]);
+        let (reads, writes): (Vec<_>, Vec<_>) =
+            ops.iter().filter(|op| !is_bookkeeping(op)).partition(|op| op.write.is_none());
+        self.1.lock().unwrap().push([reads.len(), writes.len()]);
         std::thread::sleep(Duration::from_millis(1));
         self.0.apply_batch(ops)
     }

@@ -87,11 +87,10 @@ fn resolve_refuses_a_live_lease_a_changed_record_bad_input_and_a_known_success()
     })
     .unwrap_err();
     let seen = only(idem);
-    assert_eq!(refused(resolve(idem, Resolution::Happened("{"))), ErrorKind::Unreadable);
-    assert_says(
-        &idem.resolve(&seen, Resolution::NotHappened, "sam", " ").unwrap_err(),
-        "needs a reason",
-    );
+    assert_eq!(refused(resolve(idem, Resolution::Happened("{"))), ErrorKind::InvalidInput);
+    let blank = idem.resolve(&seen, Resolution::NotHappened, "sam", " ").unwrap_err();
+    assert_eq!(blank.kind(), ErrorKind::InvalidInput);
+    assert_says(&blank, "needs a reason");
     assert_eq!(only(idem).history(), seen.history());
 
     resolve(idem, Resolution::NotHappened).unwrap();
@@ -137,7 +136,10 @@ fn erasing_is_not_undone_by_a_call_in_flight() {
         );
         assert_says(&refusal(ana(FORBIDDEN)), "it was erased");
         assert_says(&resolve(&idem, Resolution::Happened("1")).unwrap_err(), "was erased");
-        assert_eq!(idem.erase(&Filter::default(), drop).unwrap_err().kind(), ErrorKind::BadKey);
+        assert_eq!(
+            idem.erase(&Filter::default(), drop).unwrap_err().kind(),
+            ErrorKind::InvalidInput
+        );
     }
 }
 
@@ -213,4 +215,20 @@ fn forgetting_spares_young_and_unsettled_records() {
     );
     assert_eq!([json!(0), json!("young")].map(|id| charge(&id, &|| Ok(2)).unwrap()), [2, 1]);
     assert_eq!(kind(ana(FORBIDDEN)), ErrorKind::InDoubt);
+}
+
+#[tokio::test]
+async fn every_call_has_an_async_twin_that_can_be_spawned() {
+    let sandbox = Sandbox::new();
+    ana(&|| Err(Fail::Timeout)).unwrap_err();
+    let idem = sandbox.idem().clone();
+    let counts = tokio::spawn(async move {
+        let key = idem.list(Filter::default()).next_async().await.unwrap()?.key();
+        let doubt = idem.find_async(&key.to_string()).await?.unwrap();
+        idem.resolve_async(&doubt, Resolution::Happened("7"), "sam", "seen").await?;
+        let erased = idem.erase_async(&Filter::default().effect("charge"), drop).await?;
+        let forgotten = idem.forget_async("charge", Duration::ZERO, drop).await?;
+        Ok::<_, idem_core::Error>([erased, forgotten, idem.purge_async(drop).await?])
+    });
+    assert_eq!(counts.await.unwrap().unwrap(), [1, 1, 0]);
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use futures_lite::future::{block_on, poll_once};
 use idem_core::admin::Filter;
-use idem_core::store::{Op, Outcome, Store, StoreError};
+use idem_core::store::{Applied, Op, Store, StoreError};
 use idem_core::testing::{Fault, Sandbox};
 use idem_core::{Effect, ErrorKind, Idem, Key, State, idempotent};
 use support::tap::Shared;
@@ -213,7 +213,7 @@ fn a_reservation_a_renewal_or_a_release_that_arrives_again_changes_nothing() {
         }));
     let mut resend_everything = || {
         for op in sent.lock().unwrap().iter() {
-            assert_ne!(store.apply(op).unwrap().outcome, Outcome::Written);
+            assert_ne!(store.apply(op).unwrap().applied, Applied::Written);
         }
     };
     while_running(effect(&idem), Err(Fail::Rejected), |_| {
@@ -272,7 +272,7 @@ fn a_reservation_whose_reply_was_lost_is_confirmed_by_a_real_write() {
     let log = outcomes.clone();
     let idem = Idem::new(Shared::memory().tapped(move |op, store| {
         let reply = store.apply(op)?;
-        log.lock().unwrap().push(reply.outcome == Outcome::Written);
+        log.lock().unwrap().push(reply.applied == Applied::Written);
         if lost.swap(true, SeqCst) { Ok(reply) } else { Err(StoreError::unknown("lost")) }
     }));
     let before_body = effect(&idem).run(|_| Ok::<_, Fail>(outcomes.lock().unwrap().clone()));
@@ -380,7 +380,9 @@ fn a_value_that_the_store_never_takes_leaves_the_key_done() {
     let large = "x".repeat(64 << 10);
     assert_eq!(effect(&idem).run(|_| Ok::<_, Fail>(large.clone())).unwrap().value, large);
     idem.flush().unwrap();
-    assert_eq!(kind(effect(&idem).run::<String, _>(|_| unreachable!())), ErrorKind::Unreadable);
+    let error = refusal(effect(&idem).run::<String, _>(|_| unreachable!()));
+    assert_eq!(error.kind(), ErrorKind::Unreadable);
+    assert_says(&error, "the store kept failing to write it");
 }
 
 #[test]

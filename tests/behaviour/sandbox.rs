@@ -1,7 +1,7 @@
 //! The tools for users' own tests catch what they are for.
 
 use futures_lite::future::block_on;
-use idem_core::store::{Outcome, Store};
+use idem_core::store::{Applied, Store};
 use idem_core::testing::{Fault, Sandbox, check_store};
 use idem_core::{ErrorKind, idempotent};
 use serde::{Deserialize, Serialize};
@@ -82,7 +82,7 @@ fn the_conformance_suite_catches_a_store_whose_insert_overwrites() {
     check_store(|| {
         store.tapped(|op, store| {
             let (reply, mut forced) = (store.apply(op)?, op.clone());
-            let (Outcome::Found(Some(row)), Some(write)) = (&reply.outcome, &mut forced.write)
+            let (Applied::Found(Some(row)), Some(write)) = (&reply.applied, &mut forced.write)
             else {
                 return Ok(reply);
             };

@@ -1,12 +1,13 @@
 //! The SQLite store, with real files and real processes.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use idem_core::admin::Filter;
-use idem_core::store::{self, Outcome};
-use idem_core::{ErrorKind, Idem, idempotent};
+use idem_core::store::{self, Applied};
+use idem_core::{Effect, ErrorKind, Idem, Key, Reserved, State, idempotent};
 use support::kills::{check_kills, read_journal};
 use support::{Fail, File, Ledger, assert_says, fixture, insert, refusal};
 
@@ -77,11 +78,15 @@ fn a_newer_or_corrupt_record_is_refused_and_left_untouched() {
     for (data, cause) in
         [(vec![2_u8, 0], "has format 2"), (vec![1, 5], "is corrupt"), (vec![0], "is corrupt")]
     {
-        file.connect().execute("UPDATE idem_records SET data = ?1", [&data]).unwrap();
+        file.connect()
+            .execute("UPDATE idem_records SET data = ?1 WHERE instr(data, 'idem.') = 0", [&data])
+            .unwrap();
         assert_says(&refusal(pay(&idem, &ledger, 1)), cause);
         let stored: Vec<u8> = file
             .connect()
-            .query_row("SELECT data FROM idem_records", [], |row| row.get(0))
+            .query_row("SELECT data FROM idem_records WHERE instr(data, 'idem.') = 0", [], |row| {
+                row.get(0)
+            })
             .unwrap();
         assert_eq!((stored, ledger.count()), (data, 1));
     }
@@ -94,7 +99,8 @@ fn a_url_that_would_make_a_stray_store_is_refused() {
         ("mysql://user:hunter2@host/db", "unknown scheme"),
         ("sqlite://", "names no file"),
         ("sqlite::memory:", "write `memory:`"),
-        ("sqlite://effects.db?mode=rwc", "no `?` parameters"),
+        ("sqlite://effects.db?cache=shared", "the parameter `cache`"),
+        ("sqlite://no-such-store.db", "add `?mode=rwc`"),
         ("sqlite://~/effects.db", "does not expand"),
         ("sqlite:///no/such/directory/effects.db", "/no/such/directory"),
     ] {
@@ -163,7 +169,7 @@ fn one_bad_request_in_a_batch_fails_alone() {
     let replies = store.apply_batch(&[0, 1, 2, 3, 4].map(insert));
     let written: Vec<_> = replies
         .iter()
-        .map(|reply| reply.as_ref().is_ok_and(|reply| reply.outcome == Outcome::Written))
+        .map(|reply| reply.as_ref().is_ok_and(|reply| reply.applied == Applied::Written))
         .collect();
     assert_eq!(written, [true, true, true, false, true]);
 }
@@ -188,4 +194,99 @@ fn a_listing_ends_though_records_keep_coming_and_fails_if_they_are_renumbered() 
             records.map(|record| record.inspect_err(|error| assert_says(error, "VACUUM")));
         assert_eq!(records.map(|record| record.is_ok()).collect::<Vec<_>>(), rest);
     }
+}
+
+#[test]
+fn a_relative_path_opens_a_store_and_creates_one_only_if_asked() {
+    let dir = tempfile::tempdir().unwrap();
+    let once = |url: &str| {
+        let output =
+            Command::new(WORKER).args(["once", url, "journal"]).current_dir(&dir).output().unwrap();
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+    };
+    let absolute = format!("`sqlite://{}/my app.db`", dir.path().canonicalize().unwrap().display());
+    assert_says(&once("sqlite://my%20app.db"), &absolute);
+    assert_eq!(fs::read_dir(&dir).unwrap().count(), 0);
+    let receipt = once("sqlite://my%20app.db?mode=rwc");
+    assert_eq!(once("sqlite:my app.db"), receipt);
+    assert_eq!(
+        read_journal(&dir.path().join("journal"), "effect")[&0],
+        [receipt.trim().parse::<u64>().unwrap()]
+    );
+
+    fs::write(dir.path().join("my%20app.db"), "").unwrap();
+    assert_says(&once("sqlite://my%20app.db"), "write `%` as `%25`");
+}
+
+#[test]
+fn a_new_store_is_its_owners_alone() {
+    let file = File::new();
+    let _idem = file.open();
+    let mode = |entry: std::io::Result<fs::DirEntry>| {
+        entry.unwrap().metadata().unwrap().permissions().mode() & 0o777
+    };
+    assert_eq!(fs::read_dir(file.dir.path()).unwrap().map(mode).collect::<Vec<_>>(), [0o600; 3]);
+}
+
+#[test]
+fn erased_text_is_in_no_file_once_the_call_returns() {
+    #[idempotent(key = fields(customer, id), name = "note", store = idem)]
+    fn note(idem: &Idem, customer: &str, id: usize) -> Result<String, Fail> {
+        Ok(customer.repeat(1 + id * id % 700))
+    }
+    #[idempotent(key = fields(customer, id), name = "note", store = idem, tx = tx)]
+    fn note_in(
+        idem: &Idem,
+        tx: &rusqlite::Connection,
+        customer: &str,
+        id: usize,
+    ) -> Result<String, Fail> {
+        Ok(customer.repeat(1 + id % 9))
+    }
+    let file = File::new();
+    let (idem, mut connection) = (file.open(), file.connect());
+    let customer = |id| if id % 3 == 0 { "zebedee" } else { "ana" };
+    std::thread::scope(|scope| {
+        for first in 0..8 {
+            let idem = &idem;
+            scope.spawn(move || {
+                (first..1500).step_by(8).try_for_each(|id| note(idem, customer(id), id).map(drop))
+            });
+        }
+    });
+    let tx = connection.transaction().unwrap();
+    (1500..3000).try_for_each(|id| note_in(&idem, &tx, customer(id), id).map(drop)).unwrap();
+    tx.commit().unwrap();
+    connection.execute_batch("PRAGMA wal_checkpoint").unwrap();
+
+    assert_eq!(
+        file.open().erase(&Filter::default().field("customer", "zebedee"), drop).unwrap(),
+        1000
+    );
+    let found =
+        Command::new("grep").args(["-rc", "zebedee"]).arg(file.dir.path()).output().unwrap();
+    assert_eq!(found.status.code(), Some(1), "{}", String::from_utf8_lossy(&found.stdout));
+}
+
+#[test]
+fn a_call_whose_renewals_are_blocked_is_not_dead_to_its_own_duplicate() {
+    let file = File::new();
+    let (idem, writer) = (
+        Idem::builder().lease(Duration::from_millis(100)).open(&file.url).unwrap(),
+        file.connect(),
+    );
+    let effect = || {
+        Effect::new(Key::builder("pay").field("id", &1).build().unwrap())
+            .store(&idem)
+            .wait(Duration::ZERO)
+    };
+    let Reserved::Held(first) = effect().reserve_blocking().unwrap() else { panic!("it is new") };
+    writer.execute_batch("BEGIN IMMEDIATE").unwrap();
+    support::eventually(|| file.open().list(Filter::default().state(State::InDoubt)).count() == 1);
+    for duplicate in [effect(), effect().rerun_within(Duration::MAX)] {
+        assert_eq!(duplicate.reserve_blocking().unwrap_err().kind(), ErrorKind::InProgress);
+    }
+    writer.execute_batch("COMMIT").unwrap();
+    first.complete(&7).wait();
+    assert_eq!(effect().run::<u8, Fail>(|_| unreachable!()).unwrap().value, 7);
 }

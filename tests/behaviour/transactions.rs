@@ -140,7 +140,7 @@ fn another_database_or_no_transaction_is_refused() {
     let key = Key::builder("order").field("id", &1).build().unwrap();
     let bare = Effect::new(key)
         .store(&idem)
-        .run_in_sqlite::<(), anyhow::Error>(&connection, || unreachable!());
+        .run_in::<(), anyhow::Error, _, _>(&connection, |_| unreachable!());
     assert_says(&bare.unwrap_err(), "no open transaction");
     let tx = connection.transaction().unwrap();
     for elsewhere in [other.open(), memory()] {
@@ -165,7 +165,7 @@ fn a_mutable_transaction_and_the_closure_api_work_too() {
     let key = Key::builder("order").field("id", &1).build().unwrap();
     let again = Effect::new(key)
         .store(&idem)
-        .run_in_sqlite::<i32, anyhow::Error>(&tx, || unreachable!())
+        .run_in::<i32, anyhow::Error, _, _>(&tx, |_| unreachable!())
         .unwrap();
     assert_eq!((again.replayed(), again.value), (true, 1));
     tx.commit().unwrap();

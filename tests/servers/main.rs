@@ -1,12 +1,15 @@
 //! PostgreSQL and Redis, against the real servers that `scripts/test` starts.
 
 mod faults;
+mod load;
+mod loss;
 mod postgres;
 mod proxy;
 mod redis;
 mod server;
 mod stores;
 mod transactions;
+mod urls;
 
 use idem_core::{Idem, idempotent};
 use support::{Fail, Ledger};

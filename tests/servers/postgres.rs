@@ -5,7 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use idem_core::admin::Filter;
-use idem_core::store::{self, Outcome};
+use idem_core::store::{self, Applied};
 use idem_core::{Effect, ErrorKind, Idem, Key};
 use sqlx::{AssertSqlSafe, Connection, PgConnection, Row};
 use support::{
@@ -33,6 +33,12 @@ pub(crate) fn database() -> String {
     format!("{}/{name}", url.rsplit_once('/').unwrap().0)
 }
 
+pub(crate) fn require_standby(url: &str, names: &str) {
+    execute(url, &format!("ALTER SYSTEM SET synchronous_standby_names = '{names}'"));
+    execute(url, "SELECT pg_reload_conf()::text");
+    thread::sleep(Duration::from_millis(500));
+}
+
 #[test]
 fn many_starting_at_once_create_one_table() {
     let (url, start, ledger) = (fresh_store("POSTGRES"), Barrier::new(16), Ledger::default());
@@ -47,16 +53,10 @@ fn many_starting_at_once_create_one_table() {
 }
 
 #[tokio::test]
-async fn it_opens_from_connect_options_over_verified_tls_inside_a_runtime() {
-    let options: sqlx::postgres::PgConnectOptions = server("POSTGRES").parse().unwrap();
-    let options = options.ssl_mode(sqlx::postgres::PgSslMode::VerifyFull);
-    assert_says(
-        &Idem::builder().open_postgres(options.clone(), &unique()).unwrap_err(),
-        "certificate",
-    );
-    let idem = Idem::builder()
-        .open_postgres(options.ssl_root_cert(server("POSTGRES_CA")), &unique())
-        .unwrap();
+async fn it_opens_over_verified_tls_inside_a_runtime() {
+    let url = fresh_store("POSTGRES") + "&sslmode=verify-full";
+    assert_says(&Idem::open(&url).unwrap_err(), "certificate");
+    let idem = Idem::open(format!("{url}&sslrootcert={}", server("POSTGRES_CA"))).unwrap();
     let ledger = Ledger::default();
     assert_eq!([(); 2].map(|()| pay(&idem, &ledger, 1).unwrap()), [1, 1]);
 }
@@ -99,25 +99,24 @@ fn synchronous_commit_is_raised_for_idems_writes_and_never_lowered() {
          CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS
            $$ BEGIN INSERT INTO seen VALUES (current_setting('synchronous_commit')); RETURN NULL; END $$;
          CREATE CONSTRAINT TRIGGER at_commit AFTER INSERT OR UPDATE ON idem_records
-           INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION note()",
+           INITIALLY DEFERRED FOR EACH ROW WHEN (position('idem.' IN new.data) = 0)
+           EXECUTE FUNCTION note()",
     );
-    for (id, setting) in [(1, "off"), (2, "remote_apply")] {
+    for (id, setting) in [(1, "off"), (2, "remote_write"), (3, "remote_apply")] {
         let idem = Idem::open(format!("{url}?options[synchronous_commit]={setting}")).unwrap();
         pay(&idem, &Ledger::default(), id).unwrap();
     }
-    assert_eq!(execute(&url, "TABLE seen"), ["on", "on", "remote_apply", "remote_apply"]);
+    assert_eq!(
+        execute(&url, "TABLE seen"),
+        ["on", "on", "on", "on", "remote_apply", "remote_apply"]
+    );
 }
 
 #[test]
 fn a_reservation_that_no_standby_has_never_runs_its_body() {
     let (server, ledger) = (Server::start("postgres"), Ledger::default());
     let idem = Idem::open(&server.url).unwrap();
-    let require_standby = |names: &str| {
-        execute(&server.url, &format!("ALTER SYSTEM SET synchronous_standby_names = '{names}'"));
-        execute(&server.url, "SELECT pg_reload_conf()::text");
-        thread::sleep(Duration::from_millis(500));
-    };
-    require_standby("absent");
+    require_standby(&server.url, "absent");
     thread::scope(|scope| {
         let call = scope.spawn(|| pay(&idem, &ledger, 1));
         // Ending the wait makes the row visible, though it is on no standby. The resend finds it.
@@ -125,9 +124,37 @@ fn a_reservation_that_no_standby_has_never_runs_its_body() {
         eventually(|| !execute(&server.url, cut).is_empty());
         assert_eq!((kind(call.join().unwrap()), ledger.count()), (ErrorKind::Store, 0));
     });
-    require_standby("");
+    require_standby(&server.url, "");
     idem.flush().unwrap();
     assert_eq!(pay(&idem, &ledger, 1).unwrap(), 1);
+}
+
+#[test]
+fn cancelling_the_wait_for_a_standby_never_lets_a_body_run() {
+    let (server, ledger) = (Server::start("postgres"), Ledger::default());
+    let idem = Idem::open(format!("{}?options[client_min_messages]=error", server.url)).unwrap();
+    require_standby(&server.url, "absent");
+    thread::scope(|scope| {
+        let call = scope.spawn(|| pay(&idem, &ledger, 1));
+        let cancel = "SELECT pg_cancel_backend(pid)::text FROM pg_stat_activity WHERE wait_event = 'SyncRep'";
+        eventually(|| execute(&server.url, cancel).is_empty() && call.is_finished());
+        assert_eq!((kind(call.join().unwrap()), ledger.count()), (ErrorKind::Store, 0));
+    });
+    require_standby(&server.url, "");
+}
+
+#[test]
+fn an_unlogged_table_or_a_second_one_on_another_search_path_is_refused() {
+    let url = database();
+    drop(Idem::open(&url).unwrap());
+    execute(&url, "CREATE SCHEMA app");
+    let moved = format!("{url}?options[search_path]=app");
+    assert_says(&Idem::open(&moved).unwrap_err(), "`?table=public.idem_records`");
+    for table in ["public.idem_records", "app.idem_records"] {
+        Idem::open(format!("{moved}&table={table}")).unwrap();
+    }
+    execute(&url, "ALTER TABLE idem_records SET UNLOGGED");
+    assert_says(&Idem::open(&url).unwrap_err(), "SET LOGGED");
 }
 
 #[test]
@@ -138,10 +165,10 @@ fn one_bad_request_in_a_batch_fails_alone() {
     let replies = store.apply_batch(&[0, 1, 2, 3, 4].map(insert));
     assert!(!format!("{:?}", replies[3]).contains("Failing row"));
     let outcomes: Vec<_> =
-        replies.into_iter().map(|reply| reply.ok().map(|reply| reply.outcome)).collect();
+        replies.into_iter().map(|reply| reply.ok().map(|reply| reply.applied)).collect();
     assert_eq!(
         outcomes,
-        [true, true, true, false, true].map(|written| written.then_some(Outcome::Written))
+        [true, true, true, false, true].map(|written| written.then_some(Applied::Written))
     );
 }
 
@@ -161,9 +188,9 @@ async fn an_insert_that_races_a_commit_finds_the_winners_row() {
     eventually(|| !execute(&url, blocked).is_empty());
     sqlx::raw_sql("COMMIT").execute(&mut rival).await.unwrap();
     let outcomes: Vec<_> =
-        batch.join().unwrap().into_iter().map(|reply| reply.unwrap().outcome).collect();
-    let theirs = store::Row { version: [9; 16].into(), written_at: 5, data: vec![] };
-    assert_eq!(outcomes, [Outcome::Found(Some(theirs)), Outcome::Written]);
+        batch.join().unwrap().into_iter().map(|reply| reply.unwrap().applied).collect();
+    let theirs = store::Row::new([9; 16].into(), 5, vec![]);
+    assert_eq!(outcomes, [Applied::Found(Some(theirs)), Applied::Written]);
 }
 
 #[test]

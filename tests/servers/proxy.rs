@@ -3,8 +3,9 @@
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
+use std::time::{Duration, Instant};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) enum Mode {
@@ -18,10 +19,21 @@ pub(crate) enum Mode {
     Swallow,
 }
 
+/// What the network between the client and the server is like.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Link {
+    pub(crate) one_way: Duration,
+    /// Shared by all connections.
+    pub(crate) per_byte: Duration,
+}
+
 #[derive(Default)]
 struct Shared {
     mode: Mutex<Mode>,
     requests: AtomicUsize,
+    link: Link,
+    /// When the link will have carried all that it has been given.
+    free_at: Mutex<Option<Instant>>,
 }
 
 pub(crate) struct Proxy {
@@ -32,10 +44,14 @@ pub(crate) struct Proxy {
 
 impl Proxy {
     pub(crate) fn new(url: &str) -> Self {
+        Self::over(Link::default(), url)
+    }
+
+    pub(crate) fn over(link: Link, url: &str) -> Self {
         let upstream = url.split('@').nth(1).unwrap().split(['/', '?']).next().unwrap().to_owned();
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = url.replace(&upstream, &listener.local_addr().unwrap().to_string());
-        let proxy = Self { shared: Arc::default(), url };
+        let proxy = Self { shared: Arc::new(Shared { link, ..Shared::default() }), url };
         let shared = proxy.shared.clone();
         thread::spawn(move || {
             for client in listener.incoming() {
@@ -65,6 +81,16 @@ fn relay(shared: &Arc<Shared>, from: &TcpStream, to: &TcpStream, cut: Mode) {
     let (shared, mut from, mut to) =
         (shared.clone(), from.try_clone().unwrap(), to.try_clone().unwrap());
     to.set_nodelay(true).unwrap();
+    let (link, (wire, arrivals)) = (shared.link, mpsc::channel::<(Instant, Vec<u8>)>());
+    thread::spawn(move || {
+        for (due, bytes) in arrivals {
+            thread::sleep(due.saturating_duration_since(Instant::now()));
+            if to.write_all(&bytes).is_err() {
+                break;
+            }
+        }
+        drop(to.shutdown(Shutdown::Both));
+    });
     thread::spawn(move || {
         let mut buffer = vec![0; 1 << 16];
         while let Ok(len @ 1..) = from.read(&mut buffer) {
@@ -76,10 +102,16 @@ fn relay(shared: &Arc<Shared>, from: &TcpStream, to: &TcpStream, cut: Mode) {
             }
             let swallows = *mode == Mode::Swallow;
             drop(mode);
-            if !swallows && to.write_all(&buffer[..len]).is_err() {
+            let mut free_at = shared.free_at.lock().unwrap();
+            let sent = Instant::now().max(free_at.unwrap_or_else(Instant::now))
+                + link.per_byte * u32::try_from(len).unwrap();
+            *free_at = Some(sent);
+            drop(free_at);
+            thread::sleep(sent.saturating_duration_since(Instant::now()));
+            if !swallows && wire.send((sent + link.one_way, buffer[..len].to_vec())).is_err() {
                 break;
             }
         }
-        drop([from, to].map(|stream| stream.shutdown(Shutdown::Both)));
+        drop(from.shutdown(Shutdown::Both));
     });
 }

@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 use idem_core::Idem;
 use idem_core::admin::Filter;
 use redis::{Client, Connection, cmd};
-use support::{Ledger, assert_says, fixture, fresh_store, refusal, server, unique};
+use support::{Ledger, assert_says, eventually, fixture, fresh_store, refusal, server, unique};
 
 use crate::pay;
 use crate::proxy::{Mode, Proxy};
 use crate::server::Server;
 
-fn connect(url: &str) -> Connection {
+pub(crate) fn connect(url: &str) -> Connection {
     Client::open(url).unwrap().get_connection().unwrap()
 }
 
@@ -55,12 +55,20 @@ fn a_server_that_can_forget_keys_is_refused_by_the_name_of_its_setting() {
     ] {
         set(name, unsafe_value);
         assert_says(&Idem::open(&server.url).unwrap_err(), &format!("Set `{name} {safe_value}`"));
-        Idem::open(format!("{}?durable=false", server.url)).unwrap();
+        let is_waived = Idem::open(format!("{}?durable=false", server.url)).is_ok();
+        assert_eq!(is_waived, name != "maxmemory-policy");
         set(name, safe_value);
     }
     Idem::open(&server.url).unwrap();
     cmd("ACL").arg(&["SETUSER", "default", "-config"]).exec(&mut admin).unwrap();
-    assert_says(&Idem::open(&server.url).unwrap_err(), "cannot read Redis's `maxmemory`");
+    assert_says(&Idem::open(&server.url).unwrap_err(), "cannot read Redis's `appendonly`");
+
+    let managed = format!("{}?durable=false", server.url);
+    Idem::open(&managed).unwrap();
+    for (command, cause) in [("-time", "`TIME`"), ("-info", "Allow `INFO`")] {
+        cmd("ACL").arg(&["SETUSER", "default", command]).exec(&mut admin).unwrap();
+        assert_says(&Idem::open(&managed).unwrap_err(), cause);
+    }
 }
 
 #[test]
@@ -122,13 +130,49 @@ fn the_format_1_fixture_opens_and_replays_and_a_newer_format_is_refused() {
 }
 
 #[test]
-fn a_server_that_comes_back_empty_is_refused() {
-    let (server, ledger) = (Server::start("redis"), Ledger::default());
-    let idem = Idem::open(&server.url).unwrap();
+fn a_cluster_of_one_node_must_be_opened_as_a_cluster() {
+    let server = Server::start("redis-node");
+    let mut admin = connect(&server.url);
+    cmd("CLUSTER").arg("ADDSLOTS").arg((0..16384).collect::<Vec<_>>()).exec(&mut admin).unwrap();
+    assert_says(&Idem::open(&server.url).unwrap_err(), "`redis+cluster://`");
+    let url = server.url.replace("redis:", "valkey+cluster:") + "?durable=false";
+    eventually(|| Idem::open(&url).is_ok());
+    support::scenarios::check_all(&url);
+}
+
+#[test]
+fn calls_follow_a_slot_while_it_moves_and_after() {
+    let (server, ledger) = (Server::start("redis-cluster"), Ledger::default());
+    let idem = Idem::open(format!("{}&prefix={{one}}", server.url)).unwrap();
     pay(&idem, &ledger, 1).unwrap();
-    cmd("FLUSHALL").exec(&mut connect(&server.url)).unwrap();
-    server.kill();
-    server.restart();
-    assert_says(&refusal(pay(&idem, &ledger, 1)), "has lost it");
-    assert_eq!(ledger.count(), 1);
+
+    let node = |port: &str| connect(&format!("redis://:not-a-secret@127.0.0.1:{port}"));
+    let mut seed = node(server.url.split([':', '?']).nth(3).unwrap());
+    let slot: String =
+        cmd("CLUSTER").arg(&["KEYSLOT", "one"]).query::<u16>(&mut seed).unwrap().to_string();
+    let listed: String = cmd("CLUSTER").arg("NODES").query(&mut seed).unwrap();
+    let mut nodes: Vec<_> =
+        listed.lines().map(|line| (&line[..40], line.split([':', '@']).nth(1).unwrap())).collect();
+    let keys = |port| {
+        cmd("CLUSTER")
+            .arg(&["GETKEYSINSLOT", &slot, "100"])
+            .query::<Vec<String>>(&mut node(port))
+            .unwrap()
+    };
+    nodes.sort_by_key(|(_, port)| keys(port).is_empty());
+    let [(source, from), (target, to), _] = nodes[..] else { panic!("three nodes") };
+    let set_slot = |port, state, id| {
+        cmd("CLUSTER").arg(&["SETSLOT", &slot, state, id]).exec(&mut node(port)).unwrap();
+    };
+
+    set_slot(to, "IMPORTING", source);
+    set_slot(from, "MIGRATING", target);
+    assert_eq!([1, 2, 2].map(|id| pay(&idem, &ledger, id).unwrap()), [1, 2, 2]);
+    let migrate = ["127.0.0.1", to, "", "0", "5000", "AUTH", "not-a-secret", "KEYS"];
+    cmd("MIGRATE").arg(&migrate).arg(keys(from)).exec(&mut node(from)).unwrap();
+    assert_eq!([1, 2, 3].map(|id| pay(&idem, &ledger, id).unwrap()), [1, 2, 3]);
+    set_slot(to, "NODE", target);
+    set_slot(from, "NODE", target);
+    assert_eq!([1, 3, 4].map(|id| pay(&idem, &ledger, id).unwrap()), [1, 3, 4]);
+    assert_eq!(idem.list(Filter::default()).count(), 4);
 }

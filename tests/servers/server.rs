@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use tempfile::TempDir;
 
 pub(crate) struct Server {
-    dir: TempDir,
+    pub(crate) dir: TempDir,
     pub(crate) url: String,
 }
 

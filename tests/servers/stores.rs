@@ -63,7 +63,7 @@ fn a_wrong_url_names_its_cause_without_the_password() {
         (format!("postgre://sam:hunter2@{closed}/db"), "unknown scheme"),
         (format!("redis://:hunter2@{closed}?durabel=false"), "`durable=false`"),
         (format!("redis+cluster://:hunter2@{closed}"), "in any failover"),
-        (format!("postgres://sam@{closed}/db?sslpassword=hunter2"), "takes only the parameters"),
+        (format!("postgres://sam@{closed}/db?sslpassword=hunter2"), "the parameter `sslpassword`"),
         (server("POSTGRES") + "?table=a;DROP", "lower-case letters"),
     ] {
         let error = Idem::open(&url).unwrap_err();

@@ -63,15 +63,16 @@ fn assert_orders(url: &str, expected: &[&str]) {
 
 #[tokio::test]
 async fn a_success_is_only_as_good_as_the_callers_commit_with_or_without_a_pooler() {
-    for name in ["POSTGRES", "PGBOUNCER"] {
+    for (name, is_idem_direct) in [("POSTGRES", true), ("PGBOUNCER", false), ("PGBOUNCER", true)] {
         let (direct, _) = shop();
         let url = format!(
             "{}/{}",
             server(name).rsplit_once('/').unwrap().0,
             direct.rsplit_once('/').unwrap().1
         );
-        let (idem, mut connection) = (Idem::open(&url).unwrap(), connect(&url).await);
-        for commits in [false, true, true] {
+        let idem = Idem::open(if is_idem_direct { &direct } else { &url }).unwrap();
+        for commits in [false, true, true, true, true, true] {
+            let mut connection = connect(&url).await;
             let mut tx = connection.begin().await.unwrap();
             for _ in 0..2 {
                 assert_eq!(order(&idem, &mut tx, 1, Then::Succeed).await.unwrap(), 1);
@@ -134,13 +135,15 @@ async fn an_open_transaction_reads_as_running_and_stalls_no_other_key() {
     let mut other = connect(&url).await;
     let mut other = other.begin().await.unwrap();
     assert_eq!(
-        kind(effect().run_in_postgres::<i32, Fail>(&mut other, async |_| unreachable!()).await),
+        kind(effect().run_in_async::<i32, Fail, _, _>(&mut other, async |_| unreachable!()).await),
         ErrorKind::InProgress
     );
 
     tx.commit().await.unwrap();
-    let again =
-        effect().run_in_postgres::<i32, Fail>(&mut other, async |_| unreachable!()).await.unwrap();
+    let again = effect()
+        .run_in_async::<i32, Fail, _, _>(&mut other, async |_| unreachable!())
+        .await
+        .unwrap();
     assert_eq!((again.replayed(), again.value), (true, 1));
 }
 
@@ -184,7 +187,7 @@ async fn another_database_or_no_transaction_is_refused() {
     let effect = Effect::new(Key::builder("order").field("id", &1).build().unwrap()).store(&idem);
     assert_says(
         &effect
-            .run_in_postgres::<(), Fail>(&mut connection, async |_| unreachable!())
+            .run_in_async::<(), Fail, _, _>(&mut connection, async |_| unreachable!())
             .await
             .unwrap_err(),
         "no open transaction",

@@ -1,9 +1,11 @@
 //! What the tests share.
 #![allow(clippy::missing_panics_doc, clippy::missing_errors_doc, clippy::must_use_candidate)]
+#![allow(missing_debug_implementations)]
 
 pub mod fixture;
 pub mod forks;
 pub mod kills;
+pub mod loss;
 pub mod scenarios;
 pub mod tap;
 
@@ -156,14 +158,7 @@ impl File {
 
 /// An insert whose key, version and data are all made of `byte`.
 pub fn insert(byte: u8) -> Op {
-    let write = Write {
-        expected: None,
-        version: [byte; 16].into(),
-        unsettled: false,
-        life: None,
-        data: vec![byte],
-    };
-    Op { key: [byte; 32].into(), write: Some(write) }
+    Op::write([byte; 32].into(), Write::new(None, [byte; 16].into(), vec![byte]))
 }
 
 /// A name that no other test, or run, has.
@@ -194,6 +189,8 @@ pub fn example(name: &str) -> PathBuf {
 /// Compiles the manual's examples. idem-core's own docs hold the README and the attribute's page.
 #[cfg(all(doctest, feature = "http", feature = "postgres"))]
 mod manual {
+    #[doc = include_str!("../../docs/extending.md")]
+    mod extending {}
     #[doc = include_str!("../../docs/http.md")]
     mod http {}
     #[doc = include_str!("../../docs/stores.md")]

@@ -1,8 +1,21 @@
 //! A store that lets a test step in between the driver and a real store.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
+use idem_core::KeyHash;
 use idem_core::store::{self, Op, Page, Reply, Scan, Store, StoreError};
+
+/// Whether `op` is on one of the rows that idem keeps for itself, and not on an effect's.
+pub fn is_bookkeeping(op: &Op) -> bool {
+    static KEYS: Mutex<BTreeSet<KeyHash>> = Mutex::new(BTreeSet::new());
+    let mut keys = KEYS.lock().unwrap();
+    let head = op.write.as_ref().map_or(&[][..], |write| &write.data[..write.data.len().min(40)]);
+    if head.windows(5).any(|name| name == b"idem.") {
+        keys.insert(op.key);
+    }
+    keys.contains(&op.key)
+}
 
 /// One store that several `Idem`s share, as processes share a database.
 #[derive(Clone)]
@@ -14,7 +27,7 @@ impl Shared {
         Self(Arc::new(Mutex::new(store::open("memory:").unwrap())))
     }
 
-    /// A view of the store in which `tap` answers every operation.
+    /// A view of the store in which `tap` answers every operation on an effect's key.
     pub fn tapped<F>(&self, tap: F) -> Tapped<F>
     where
         F: FnMut(&Op, &mut Self) -> Result<Reply, StoreError> + Send + 'static,
@@ -45,7 +58,7 @@ where
     F: FnMut(&Op, &mut Shared) -> Result<Reply, StoreError> + Send + 'static,
 {
     fn apply(&mut self, op: &Op) -> Result<Reply, StoreError> {
-        self.1(op, &mut self.0)
+        if is_bookkeeping(op) { self.0.apply(op) } else { self.1(op, &mut self.0) }
     }
 
     fn scan(&mut self, scan: &Scan) -> Result<Page, StoreError> {

@@ -1,15 +1,20 @@
-//! The caller's side of a call: reserve, run the body, store how it ended.
-//!
-//! The attribute, [`Effect`](crate::Effect) and the HTTP layer all go through here. Everything is
-//! async, and sync callers block on it.
+//! The core: keys, comparison and values, then the driver, the protocol and the record.
 
-#![allow(clippy::missing_errors_doc, reason = "it is public only for the attribute's expansion")]
-
-#[cfg(feature = "tokio")]
-pub(crate) mod detach;
-pub(crate) mod hold;
-mod inline;
-pub(crate) mod plan;
-pub(crate) mod run;
-pub(crate) mod scope;
-pub(crate) mod types;
+pub mod admin;
+pub(crate) mod attempt;
+pub(crate) mod builder;
+pub(crate) mod call;
+pub(crate) mod compare;
+pub(crate) mod driver;
+pub(crate) mod error;
+pub(crate) mod failure;
+pub(crate) mod idem;
+pub(crate) mod key;
+pub(crate) mod protocol;
+pub(crate) mod record;
+#[cfg(test)]
+mod simulation;
+pub(crate) mod sync;
+pub(crate) mod telemetry;
+pub(crate) mod time;
+pub(crate) mod value;

@@ -18,7 +18,7 @@ mod plan;
 mod verdict;
 
 use proc_macro2::{Span, TokenStream};
-use quote::{ToTokens, format_ident, quote, quote_spanned};
+use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{Block, GenericArgument, Ident, PathArguments, Type};
 
@@ -58,7 +58,7 @@ impl<'a> Expansion<'a> {
     fn guard(&self, work: &Block) -> TokenStream {
         let Self { private, output, .. } = self;
         let (plan, types) = (self.plan(), self.types());
-        let engine = if self.options.tx.is_some() { quote!(Enlisted) } else { quote!(Run) };
+        let engine = if self.options.tx.is_some() { quote!(TxCall) } else { quote!(Run) };
         let steps = match &self.options.tx {
             None => self.steps(work),
             Some(transaction) => self.steps_in(transaction, work),
@@ -80,16 +80,10 @@ impl<'a> Expansion<'a> {
 
     /// Turns a missing feature of idem-core into one error that names it.
     fn behind_feature(&self, guarded: TokenStream, work: &Block) -> TokenStream {
-        let (option, feature) = match (self.options.given("tx"), self.options.given("detach")) {
-            (Some(tx), _) if self.function.flavour == Flavour::Sync => (tx, "sqlite"),
-            (Some(tx), _) => (tx, "postgres"),
-            (None, Some(detach)) => (detach, "tokio"),
-            (None, None) => return guarded,
-        };
-        let message = format!("`{option}` on this function needs idem-core's `{feature}` feature");
-        let error = syn::Error::new(option.span(), message).into_compile_error();
-        let (private, needs) = (&self.private, format_ident!("__idem_needs_{feature}"));
-        quote!(#private::#needs!(#guarded { #error #work }))
+        let Some(detach) = self.options.given("detach") else { return guarded };
+        let error = syn::Error::new(detach.span(), "`detach` needs idem-core's `tokio` feature");
+        let (private, error) = (&self.private, error.into_compile_error());
+        quote!(#private::__idem_needs_tokio!(#guarded { #error #work }))
     }
 
     /// The codec and the error conversion, each blamed on its own half of the `Result`.
@@ -125,22 +119,26 @@ impl<'a> Expansion<'a> {
         };
         let carry = match self.function.flavour {
             Flavour::Sync => quote!(#private::Keep),
-            Flavour::Async | Flavour::Boxed => quote!((&&__idem_types).carry()),
+            Flavour::Async | Flavour::Boxed => quote!((&&__idem_types).__idem_carrier()),
         };
-        let reserve = self.finish_on_break(&quote!(__idem_call.reserve()));
+        let reserve = self.finish_on_break(&quote!(#private::Run::reserve(&mut __idem_call)));
         let attempt = self.options.attempt.iter();
         let recover = self.options.recover.as_ref().map(|ask| {
             let ask = self.in_scope(ask);
             let answer = quote!(__idem_types.no_answer());
             let ask =
                 quote!(async { if let #private::Some(answer) = #answer { return answer; } #ask });
-            self.finish_on_break(&quote!(__idem_call.recover(#carry, #private::pin!(#ask))))
+            self.finish_on_break(
+                &quote!(#private::Run::recover(&mut __idem_call, #carry, #private::pin!(#ask))),
+            )
         });
         let body = self.body(work);
-        let run = self.wait_for(&quote!(__idem_call.body(#carry, #judge, #private::pin!(#body))));
+        let run = self.wait_for(
+            &quote!(#private::Run::body(&mut __idem_call, #carry, #judge, #private::pin!(#body))),
+        );
         let steps = quote! {
             #reserve
-            #(let #attempt = __idem_call.attempt();)*
+            #(let #attempt = #private::Run::attempt(&__idem_call);)*
             #recover
             let __idem_result = #run;
             __idem_give(__idem_result)
@@ -157,10 +155,9 @@ impl<'a> Expansion<'a> {
         let Self { private, output, .. } = self;
         let argument = self.function.argument(transaction).expect("validation found it");
         let (name, statements) = (&argument.ident, &work.stmts);
+        let reborrow = if argument.borrow == Borrow::Exclusive { quote!(&mut) } else { quote!(&) };
         if self.function.flavour == Flavour::Sync {
-            let reborrow =
-                if argument.borrow == Borrow::Exclusive { quote!(&mut) } else { quote!(&) };
-            return quote!(__idem_give(__idem_call.in_sqlite(#name, |__idem_lent| {
+            return quote!(__idem_give(#private::TxCall::run_blocking(&mut __idem_call, #name, |__idem_lent| {
                 let #name = #reborrow **__idem_lent;
                 let _ = &#name;
                 __idem_take(#private::call(|| -> #output { #(#statements)* }))
@@ -169,17 +166,17 @@ impl<'a> Expansion<'a> {
 
         let body = self.body(work);
         quote! {
-            let __idem_savepoint = match __idem_call.begin_postgres(#name).await {
+            let mut __idem_savepoint = match #private::TxCall::begin(&mut __idem_call, #name).await {
                 #private::Continue(savepoint) => savepoint,
                 #private::Break(result) => return __idem_give(result),
             };
-            let __idem_carrier = (&&__idem_types).carry();
+            let __idem_carrier = (&&__idem_types).__idem_carrier();
             let __idem_result = {
-                let #name = &mut *__idem_savepoint.transaction;
-                let __idem_result = __idem_call.body(#private::pin!(#body)).await;
+                let #name = #reborrow *__idem_savepoint.transaction;
+                let __idem_result = #private::TxCall::body(&mut __idem_call, #private::pin!(#body)).await;
                 #private::carry(__idem_carrier, __idem_result)?
             };
-            __idem_give(__idem_call.end_postgres(__idem_carrier, __idem_savepoint, __idem_result).await)
+            __idem_give(#private::TxCall::end(&mut __idem_call, __idem_carrier, __idem_savepoint, __idem_result).await)
         }
     }
 

@@ -1,0 +1,130 @@
+//! PostgreSQL's statements on the table of records.
+
+use std::sync::Arc;
+
+use sha2::{Digest, Sha256};
+
+use super::locate::Located;
+use crate::back::sql::{self, ROW, SCHEMA, SMALL_ROW};
+use crate::store::{Applied, Op, REPLY_BYTES, Reply, StoreError, Verdict};
+use crate::tx::{Dialect, Param, Rows, SqlError, Statement, Table};
+
+const NOW: &str = "floor(date_part('epoch', statement_timestamp()) * 1000)::bigint";
+
+/// Raises `synchronous_commit` for this transaction, and never lowers it.
+const DURABLE: &str = "(SELECT set_config('synchronous_commit', 'on', true) \
+    WHERE current_setting('synchronous_commit') IN ('off', 'local', 'remote_write'))";
+
+/// Makes sure that idem hears the warning of a commit that did not wait for its standby.
+const WARNED: &str = "(SELECT set_config('client_min_messages', 'warning', true) \
+    WHERE current_setting('client_min_messages') = 'error')";
+
+pub(super) struct Records {
+    /// Returns nothing if the store's format has changed.
+    pub(super) apply: Arc<str>,
+    pub(super) scan: Arc<str>,
+    pub(super) scan_unsettled: Arc<str>,
+    pub(super) purge: Arc<str>,
+    /// These three go to a caller's connection. The first two return nothing on another database.
+    read: Arc<str>,
+    insert: Arc<str>,
+    update: Arc<str>,
+    /// Keeps the advisory locks of two tables apart.
+    lock_salt: i64,
+}
+
+impl Records {
+    pub(super) fn new(Located { table, meta, is_here }: &Located) -> Self {
+        let fill = |template: &str, guard: &str, durable: &str| -> Arc<str> {
+            template
+                .replace("{now}", NOW)
+                .replace("{small_row}", &SMALL_ROW.to_string())
+                .replace("{reply_bytes}", &REPLY_BYTES.to_string())
+                .replace("{durable}", durable)
+                .replace("{guard}", guard)
+                .replace("{table}", table)
+                .into()
+        };
+        let known = format!("(SELECT format = {SCHEMA} FROM {meta})");
+        let here = format!("(SELECT format = {SCHEMA} AND {is_here} FROM {meta})");
+        Self {
+            apply: fill(include_str!("apply.sql"), &known, &format!("{DURABLE}, {WARNED}")),
+            scan: fill(include_str!("scan.sql"), "true", ""),
+            scan_unsettled: fill(include_str!("scan.sql"), "unsettled", ""),
+            purge: fill(include_str!("purge.sql"), &known, ""),
+            read: fill(include_str!("read.sql"), &here, ""),
+            insert: fill(include_str!("insert.sql"), &here, DURABLE),
+            update: fill(include_str!("update.sql"), &here, DURABLE),
+            lock_salt: tail(&Sha256::digest(table).into()),
+        }
+    }
+
+    /// The advisory lock that a write to this key holds until it commits.
+    pub(super) fn lock(&self, op: &Op) -> i64 {
+        tail(op.key.as_bytes()) ^ self.lock_salt
+    }
+}
+
+fn tail(hash: &[u8; 32]) -> i64 {
+    i64::from_be_bytes(hash.as_chunks().0[3])
+}
+
+impl Table for Records {
+    fn dialect(&self) -> Dialect {
+        Dialect::POSTGRES
+    }
+
+    fn statement<'a>(&'a self, op: &'a Op) -> Statement<'a> {
+        let mut params = vec![Param::Bytes(op.key.as_bytes())];
+        let Some(write) = &op.write else { return Statement::query(&self.read, params, ROW) };
+        params.extend([
+            Param::Integer(Some(self.lock(op))),
+            Param::Bytes(write.version.as_bytes()),
+            Param::Integer(Some(write.unsettled.into())),
+            Param::Integer(write.life.map(u64::cast_signed)),
+            Param::Bytes(&write.data),
+        ]);
+        params.extend(write.expected.iter().map(|version| Param::Bytes(version.as_bytes())));
+        Statement::query(
+            if write.expected.is_some() { &self.update } else { &self.insert },
+            params,
+            ROW,
+        )
+    }
+
+    fn reply(&self, statement: &Statement<'_>, rows: Rows) -> Option<Reply> {
+        let reply = sql::found(rows.cells)?;
+        let is_written = statement.params.len() > 1 && reply.applied == Applied::Found(None);
+        Some(if is_written { Reply::written(reply.now) } else { reply })
+    }
+
+    /// Any error aborts the savepoint, so none is worth trying again inside it.
+    fn failure(&self, error: SqlError) -> Option<StoreError> {
+        // No such table, or no such schema.
+        if matches!(error.code.as_deref(), Some("42P01" | "3F000")) {
+            return None;
+        }
+        Some(match failure(&error) {
+            error if error.verdict() == Verdict::Busy => {
+                StoreError::refused(format!("{error}. Roll back, and retry the whole transaction"))
+            }
+            error => error,
+        })
+    }
+}
+
+/// What an error means on the store's own connections.
+pub(super) fn failure(error: &SqlError) -> StoreError {
+    let message = format!("PostgreSQL: {}", error.message);
+    match error.code.as_deref() {
+        // A serialization failure, a deadlock, a lock timeout, a cancellation.
+        Some("40001" | "40P01" | "55P03" | "57014") => StoreError::busy(message),
+        // The server is now a standby. Giving up the connection finds the new primary.
+        None | Some("25006") => StoreError::unknown(message),
+        // A shutdown, or a pooler's report of a lost connection, can follow a commit.
+        Some(code) if code.starts_with("08") || code.starts_with("57P") => {
+            StoreError::unknown(message)
+        }
+        Some(_) => StoreError::refused(message),
+    }
+}

@@ -1,0 +1,268 @@
+//! The operator's side: find records, settle doubts, and erase or forget.
+//!
+//! These are methods of [`Idem`]. Each blocks, and has an async twin. The `idem` command is a thin
+//! front for them.
+
+mod blocking;
+mod filter;
+mod records;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde_json::value::RawValue;
+
+pub use self::filter::Filter;
+pub use self::records::Records;
+use crate::KeyHash;
+use crate::engine::error::{Error, ErrorKind};
+use crate::engine::idem::Idem;
+use crate::engine::protocol::rules::{self, Draft};
+use crate::engine::protocol::token;
+use crate::engine::record::{Record, State};
+use crate::engine::time::millis;
+use crate::engine::value::{Encoding, Value};
+use crate::store::{Applied, AsyncStore, Op, Reply, StoreError, Version};
+
+/// The longest reason or operator's name, in bytes.
+const MAX_NOTE: usize = 1024;
+/// How many records are rewritten, or purged, in one transaction.
+const BATCH: usize = 256;
+
+/// What an operator found out about an effect.
+#[derive(Clone, Copy, Debug)]
+pub enum Resolution<'a> {
+    /// It happened. Later calls replay this JSON text, read by their own `Deserialize`.
+    Happened(&'a str),
+    /// It did not happen. The next call runs the body.
+    NotHappened,
+}
+
+/// What a store holds.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Stats {
+    /// How many records each effect has in each state.
+    pub counts: BTreeMap<String, BTreeMap<State, u64>>,
+    /// The doubt whose first attempt is the oldest.
+    pub oldest_doubt: Option<Record>,
+}
+
+impl Stats {
+    /// Counts a record. Pass it each of [`Idem::list`].
+    pub fn add(&mut self, record: Record) {
+        let by_state = self.counts.entry(record.effect().to_owned()).or_default();
+        *by_state.entry(record.state()).or_default() += 1;
+        let is_older = |oldest: &Record| record.started_at() < oldest.started_at();
+        if record.state() == State::InDoubt && self.oldest_doubt.as_ref().is_none_or(is_older) {
+            self.oldest_doubt = Some(record);
+        }
+    }
+}
+
+impl Idem {
+    /// The records that match `filter`.
+    pub fn list(&self, filter: Filter) -> Records {
+        Records::new(self.clone(), filter)
+    }
+
+    /// The record whose key is, or starts with, these hex digits.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](ErrorKind::InvalidInput) if they are not hex digits, or start more than one key.
+    /// [`Store`](ErrorKind::Store) if the store fails.
+    pub async fn find_async(&self, key: &str) -> Result<Option<Record>, Error> {
+        let prefix = key.trim().to_ascii_lowercase();
+        if !(1..=64).contains(&prefix.len()) || !prefix.bytes().all(|byte| byte.is_ascii_hexdigit())
+        {
+            return Err(Error::new(ErrorKind::InvalidInput, "a key is 1 to 64 hex digits"));
+        }
+        if let Some(key) = KeyHash::from_hex(&prefix) {
+            let reply = self.apply(vec![Op::read(key)]).await?.remove(0)?;
+            return Ok(found(key, reply)?.filter(|record| Filter::default().matches(record)));
+        }
+        let mut first: Option<Record> = None;
+        let mut records = self.list(Filter::prefix(&prefix));
+        while let Some(record) = records.next_async().await {
+            let record = record?;
+            if let Some(first) = first.filter(|first| first.key() != record.key()) {
+                let (a, b) = (first.key(), record.key());
+                let message = format!("more than one key starts with {prefix}: {a}, {b}");
+                return Err(Error::new(ErrorKind::InvalidInput, message));
+            }
+            first = Some(record);
+        }
+        Ok(first)
+    }
+
+    /// Settles `record`, or corrects its value, provided that it has not changed since it was read.
+    /// `by` and `reason` go in its history.
+    ///
+    /// # Errors
+    ///
+    /// [`InProgress`](ErrorKind::InProgress) if its lease is live,
+    /// [`Mismatch`](ErrorKind::Mismatch) if it has changed or cannot be resolved that way,
+    /// [`InvalidInput`](ErrorKind::InvalidInput) if the reason is blank or the JSON is malformed, and
+    /// [`Store`](ErrorKind::Store).
+    pub async fn resolve_async(
+        &self,
+        record: &Record,
+        resolution: Resolution<'_>,
+        by: &str,
+        reason: &str,
+    ) -> Result<Record, Error> {
+        let refuse = |kind, why: &str| {
+            Error::about(kind, record.effect(), record.key(), why).meeting(Some(record.clone()))
+        };
+        if let Some(left) = record.lease_left() {
+            let seconds = left.as_secs() + 1;
+            let why =
+                format!("is running. If its process is dead, it will be in doubt in {seconds} s");
+            return Err(refuse(ErrorKind::InProgress, &why));
+        }
+        if reason.trim().is_empty() || reason.len().max(by.len()) > MAX_NOTE {
+            let why = format!("needs a reason, of at most {MAX_NOTE} bytes, to be resolved");
+            return Err(refuse(ErrorKind::InvalidInput, &why));
+        }
+        let value = match resolution {
+            Resolution::Happened(json) => Some(self.json_value(json).map_err(|cause| {
+                refuse(ErrorKind::InvalidInput, &format!("was not resolved: its value {cause}"))
+            })?),
+            Resolution::NotHappened => None,
+        };
+        if let Some(why) = rules::unresolvable(record, value.is_some()) {
+            return Err(refuse(ErrorKind::Mismatch, why));
+        }
+
+        let op = overwrite(record, rules::resolve(record, value.as_ref(), by, reason));
+        if self.apply(vec![op]).await?.remove(0)?.applied != Applied::Written {
+            let why = "changed after it was read, and was not resolved. Look at it again";
+            return Err(refuse(ErrorKind::Mismatch, why));
+        }
+        Ok(self.find_async(&record.key().to_string()).await?.unwrap_or_else(|| record.clone()))
+    }
+
+    fn json_value(&self, json: &str) -> Result<Value, String> {
+        if json.len() > self.0.max_value_size {
+            return Err(format!("is over the limit of {} bytes", self.0.max_value_size));
+        }
+        let raw: &RawValue =
+            serde_json::from_str(json).map_err(|error| format!("is not JSON: {error}"))?;
+        Ok(Value { encoding: Encoding::Json, bytes: raw.get().into() })
+    }
+
+    /// Removes the results and readable fields of the records that match, and counts them. Their
+    /// keys stay, so nothing runs again, and a call in flight does not bring its result back.
+    /// `progress` is given the count so far.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](ErrorKind::InvalidInput) if the filter names no field and no effect, and
+    /// [`Store`](ErrorKind::Store). Running it again finishes the job.
+    pub async fn erase_async(
+        &self,
+        filter: &Filter,
+        progress: impl FnMut(u64),
+    ) -> Result<u64, Error> {
+        if !filter.is_narrow() {
+            return Err(Error::new(
+                ErrorKind::InvalidInput,
+                "erasing needs a field or an effect to match",
+            ));
+        }
+        let erase = |record: &Record| (!record.is_erased()).then(|| rules::erase(record));
+        let count = self.rewrite(filter, progress, erase).await?;
+        self.0.driver.run(async |store| store.scrub().await).await?;
+        Ok(count)
+    }
+
+    /// Removes the records whose `ttl` has run out, and counts them. The driver also does this in
+    /// the background. `progress` is given the count so far.
+    ///
+    /// # Errors
+    ///
+    /// [`Store`](ErrorKind::Store).
+    pub async fn purge_async(&self, mut progress: impl FnMut(u64)) -> Result<u64, Error> {
+        let mut total = 0;
+        loop {
+            match self.0.driver.run(async |store| store.purge(BATCH).await).await? {
+                0 => return Ok(total),
+                removed => total += removed as u64,
+            }
+            progress(total);
+        }
+    }
+
+    /// Forgets the records of `effect` that were done at least `age` ago, and counts them. **Those
+    /// effects can then run again.** Running and in-doubt records are never touched.
+    ///
+    /// # Errors
+    ///
+    /// [`Store`](ErrorKind::Store).
+    pub async fn forget_async(
+        &self,
+        effect: &str,
+        age: Duration,
+        progress: impl FnMut(u64),
+    ) -> Result<u64, Error> {
+        let count = self
+            .rewrite(&Filter::default().effect(effect), progress, |record| {
+                let is_old = record.head().stage.is_done() && record.time_in_state() >= millis(age);
+                is_old.then(|| rules::blank(token(), 0))
+            })
+            .await?;
+        self.purge_async(drop).await?;
+        Ok(count)
+    }
+
+    async fn apply(&self, ops: Vec<Op>) -> Result<Vec<Result<Reply, StoreError>>, StoreError> {
+        self.0.driver.run(async move |store| Ok(store.apply_all(&ops).await)).await
+    }
+
+    /// Replaces each matching record with its `edit`. One that changes meanwhile is judged afresh.
+    async fn rewrite(
+        &self,
+        filter: &Filter,
+        mut progress: impl FnMut(u64),
+        edit: impl Fn(&Record) -> Option<Draft>,
+    ) -> Result<u64, Error> {
+        let mut records = self.list(filter.clone());
+        let (mut count, mut ops) = (0, BTreeMap::new());
+        let op_for = |record: &Record| Some((record.key(), overwrite(record, edit(record)?)));
+        loop {
+            while ops.len() < BATCH
+                && let Some(record) = records.next_async().await
+            {
+                ops.extend(op_for(&record?));
+            }
+            if ops.is_empty() {
+                return Ok(count);
+            }
+            let (keys, batch): (Vec<_>, Vec<_>) = std::mem::take(&mut ops).into_iter().unzip();
+            let replies = self.apply(batch).await?;
+            for (key, reply) in keys.into_iter().zip(replies) {
+                match reply? {
+                    Reply { applied: Applied::Written, .. } => count += 1,
+                    reply => {
+                        let record = found(key, reply)?.filter(|record| filter.matches(record));
+                        ops.extend(record.as_ref().and_then(op_for));
+                    }
+                }
+            }
+            progress(count);
+        }
+    }
+}
+
+fn overwrite(record: &Record, draft: Draft) -> Op {
+    let version = Version::new(token(), record.revision().saturating_add(1));
+    Op { key: record.key(), write: Some(draft.fenced(Some(record.version()), version)) }
+}
+
+fn found(key: KeyHash, reply: Reply) -> Result<Option<Record>, StoreError> {
+    match reply.applied {
+        Applied::Found(row) => row.map(|row| Record::decode(key, row, reply.now)).transpose(),
+        _ => Err(StoreError::busy(format!("an open transaction holds key {key}. Try again"))),
+    }
+}

@@ -1,0 +1,67 @@
+//! Reading records a page at a time.
+
+use std::vec;
+
+use super::Filter;
+use crate::KeyHash;
+use crate::engine::error::Error;
+use crate::engine::idem::Idem;
+use crate::engine::record::Record;
+use crate::engine::sync::block_on;
+use crate::store::{AsyncStore, Row, Scan};
+
+/// The records that match a [`Filter`], in no particular order. It holds one page at a time.
+#[derive(Debug)]
+#[must_use = "nothing is read until it is iterated"]
+pub struct Records {
+    idem: Idem,
+    filter: Filter,
+    /// The scan for the next page, if there is one.
+    next: Option<Scan>,
+    rows: vec::IntoIter<(KeyHash, Row)>,
+    now: u64,
+}
+
+impl Records {
+    pub(super) fn new(idem: Idem, filter: Filter) -> Self {
+        Self { idem, next: Some(filter.scan()), filter, rows: vec::IntoIter::default(), now: 0 }
+    }
+
+    /// The next record, for async code. One that cannot be read is an `Err` among the others. A
+    /// failure of the store is the last item.
+    pub async fn next_async(&mut self) -> Option<Result<Record, Error>> {
+        loop {
+            for (key, row) in self.rows.by_ref() {
+                match Record::decode(key, row, self.now) {
+                    Ok(record) if !self.filter.matches(&record) => {}
+                    decoded => return Some(decoded.map_err(Error::from)),
+                }
+            }
+            // It stays in place until the page has come, so that a cancelled call skips nothing.
+            let scan = self.next.clone()?;
+            let page = self
+                .idem
+                .0
+                .driver
+                .run(async move |store| Ok((store.scan(&scan).await?, scan)))
+                .await;
+            self.next = None;
+            match page {
+                Ok((page, scan)) => {
+                    self.next = page.next.map(|cursor| Scan { cursor: Some(cursor), ..scan });
+                    (self.rows, self.now) = (page.rows.into_iter(), page.now);
+                }
+                Err(error) => return Some(Err(error.into())),
+            }
+        }
+    }
+}
+
+/// [`Records::next_async`], blocking.
+impl Iterator for Records {
+    type Item = Result<Record, Error>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        block_on(self.next_async())
+    }
+}

@@ -1,0 +1,73 @@
+//! Calls that finish even if their caller is dropped.
+//!
+//! The caller polls the call itself, and only a drop hands it to tokio. So a call that is awaited
+//! to its end costs no task, and keeps its caller's task-locals and its panics.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use tokio::runtime::Handle;
+use tokio_util::task::TaskTracker;
+
+use crate::engine::error::{Error, ErrorKind};
+use crate::engine::idem::Idem;
+
+/// Lets work finish on tokio after its caller is dropped. See [`Idem::detacher`].
+#[derive(Debug)]
+pub struct Detacher {
+    runtime: Handle,
+    tracker: TaskTracker,
+}
+
+impl Idem {
+    /// Lets an effect outlive its caller, as the `detach` option does.
+    /// [`flush_async`](Self::flush_async) waits for such work. Get this before reserving the key.
+    ///
+    /// # Errors
+    ///
+    /// [`Store`](ErrorKind::Store), outside a tokio runtime.
+    pub fn detacher(&self) -> Result<Detacher, Error> {
+        let runtime = Handle::try_current().map_err(|_| {
+            Error::new(ErrorKind::Store, "a detached call must start inside a tokio runtime")
+        })?;
+        Ok(Detacher { runtime, tracker: self.0.detached.clone() })
+    }
+}
+
+impl Detacher {
+    /// Wraps the rest of a call.
+    pub fn detach<F>(self, call: F) -> Detached<F>
+    where
+        F: Future + Send + 'static,
+    {
+        Detached { call: Some(Box::pin(call)), detacher: self }
+    }
+}
+
+/// A call that is spawned if it is dropped unfinished.
+#[derive(Debug)]
+pub struct Detached<F: Future + Send + 'static> {
+    call: Option<Pin<Box<F>>>,
+    detacher: Detacher,
+}
+
+impl<F: Future + Send + 'static> Future for Detached<F> {
+    type Output = F::Output;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
+        // Taken out, so that a call which panics is not spawned afterwards.
+        let mut call = self.call.take().expect("polled after it finished");
+        let poll = call.as_mut().poll(context);
+        self.call = poll.is_pending().then_some(call);
+        poll
+    }
+}
+
+impl<F: Future + Send + 'static> Drop for Detached<F> {
+    fn drop(&mut self) {
+        if let Some(call) = self.call.take() {
+            let Detacher { runtime, tracker } = &self.detacher;
+            tracker.spawn_on(async { drop(call.await) }, runtime);
+        }
+    }
+}

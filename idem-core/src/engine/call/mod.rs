@@ -1,0 +1,19 @@
+//! The caller's side of a call: reserve the key, run the body, store how it ended.
+//!
+//! Every front end goes through here. Everything is async, and sync callers block on it.
+
+#![allow(
+    clippy::missing_errors_doc,
+    reason = "much of it is public only for the attribute's expansion"
+)]
+
+pub(crate) mod carry;
+pub(crate) mod codec;
+pub(crate) mod context;
+#[cfg(feature = "tokio")]
+pub(crate) mod detach;
+pub(crate) mod plan;
+pub(crate) mod reservation;
+pub(crate) mod run;
+mod savepoint;
+pub(crate) mod transaction;

@@ -1,0 +1,129 @@
+//! A call before it starts: its key, its options and its store.
+
+use std::borrow::Cow;
+use std::fmt::{self, Display};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::context::CallContext;
+use crate::engine::compare::origin::{Origin, own_types};
+use crate::engine::error::{Error, ErrorKind};
+use crate::engine::idem::Idem;
+use crate::engine::key::Key;
+use crate::engine::key::canonical::Exemption;
+use crate::engine::protocol::Request;
+use crate::engine::record::format::Retention;
+use crate::engine::time::millis;
+
+/// A call's options. The first fault is kept until the call starts.
+#[must_use]
+pub struct Plan {
+    /// Boxed from the start, so that it is never copied.
+    request: Result<Arc<Request>, Error>,
+    store: Option<Idem>,
+}
+
+impl Plan {
+    /// A call with the default options.
+    #[inline]
+    pub fn new(key: Result<Key, Error>) -> Self {
+        Self { request: key.map(|key| Arc::new(Request::new(key))), store: None }
+    }
+
+    #[inline]
+    fn request(&mut self) -> Option<&mut Request> {
+        self.request.as_mut().ok().and_then(Arc::get_mut)
+    }
+
+    #[inline]
+    fn edit(&mut self, edit: impl FnOnce(&mut Request)) {
+        self.request().map(edit);
+    }
+
+    /// The `store` option.
+    pub fn store(&mut self, idem: &Idem) {
+        self.store = Some(idem.clone());
+    }
+
+    /// The `ttl` option, where `None` is for ever.
+    pub fn ttl(&mut self, ttl: Option<Duration>) {
+        let retention = ttl.map_or(Retention::Forever, |ttl| Retention::For(millis(ttl)));
+        self.edit(|request| request.retention = retention);
+    }
+
+    /// The `wait` option.
+    pub fn wait(&mut self, wait: Duration) {
+        self.edit(|request| request.wait = millis(wait));
+    }
+
+    /// The `rerun_within` option.
+    pub fn rerun_within(&mut self, window: Duration) {
+        self.edit(|request| request.rerun_within = Some(millis(window)));
+    }
+
+    /// Says that there is a `recover` to ask.
+    pub fn recovers(&mut self) {
+        self.edit(|request| request.recovers = true);
+    }
+
+    /// Compares the function's origin.
+    #[inline]
+    pub fn origin(&mut self, origin: &Origin, closure: &'static str, parameters: &[&dyn Display]) {
+        self.edit(|request| request.origin = origin.hash(closure, parameters));
+    }
+
+    /// The arguments that the `skip` option names.
+    #[inline]
+    pub fn skipped(&mut self, names: &'static [&'static str]) {
+        self.edit(|request| request.checks.skipped = names);
+    }
+
+    /// Compares the type of a generic argument, whose text does not tell `Usd(40)` from `Eur(40)`.
+    pub fn check_type(&mut self, name: &str, type_name: &str) {
+        self.check(name, Some(&own_types(type_name)), &[]);
+    }
+
+    /// Compares a value, apart from its `exemptions`. `None` stands for the store itself.
+    #[inline]
+    pub fn check<T: Serialize + ?Sized>(
+        &mut self,
+        name: &str,
+        value: Option<&T>,
+        exemptions: &[Exemption],
+    ) {
+        if let Some(value) = value
+            && let Some(request) = self.request()
+            && let Err(cause) = request.checks.add(request.key.hash(), name, value, exemptions)
+        {
+            let name = name.escape_debug();
+            let fault = format!("cannot compare `{name}`, which {cause}. Put it in `skip`");
+            let key = &request.key;
+            self.request = Err(Error::about(ErrorKind::BadKey, key.effect(), key.hash(), fault));
+        }
+    }
+
+    pub(crate) fn check_bytes(&mut self, name: &str, bytes: &[u8]) {
+        self.edit(|request| request.checks.add_bytes(request.key.hash(), name, bytes));
+    }
+
+    /// Finds the store, on the caller's thread.
+    #[inline]
+    pub(crate) fn start(self) -> Result<CallContext, Error> {
+        let request = self.request?;
+        let Some(idem) = self.store.map(Cow::Owned).or_else(Idem::current) else {
+            let fault = "has no store. Call `Idem::open(url)?.install()?` at start-up, or give it \
+                         `store = ..`. A test's `Sandbox` serves only its own thread, while it lives";
+            let key = &request.key;
+            return Err(Error::about(ErrorKind::NoStore, key.effect(), key.hash(), fault));
+        };
+        CallContext::new(idem, request)
+    }
+}
+
+impl fmt::Debug for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.request.as_ref().map(|request| &request.key).fmt(f)
+    }
+}

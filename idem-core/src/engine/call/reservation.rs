@@ -1,0 +1,282 @@
+//! A reserved key. However its owner ends, dropping it tells the store the truth.
+
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, ready};
+use std::{fmt, mem, thread};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::codec::Codec;
+use super::context::CallContext;
+use crate::engine::attempt::Attempt;
+use crate::engine::driver::{Answer, JobId, Pending};
+use crate::engine::error::Error;
+use crate::engine::protocol::{Call, Ending, Grant, Refusal, Step};
+use crate::engine::record::Record;
+use crate::engine::record::format::Stage;
+use crate::engine::sync::block_on;
+use crate::engine::value::{Encoding, Value};
+use crate::store::{LocalStore, StoreError};
+
+/// What [`Effect::reserve`](crate::Effect::reserve) found.
+#[derive(Debug)]
+#[must_use = "dropping a reservation leaves its effect in doubt"]
+pub enum Reserved {
+    /// The effect is done already.
+    Replay(Replay),
+    /// The key is now the caller's, who must do the effect and say how it ended.
+    Held(Reservation),
+}
+
+/// An effect that is done.
+pub struct Replay {
+    context: CallContext,
+    record: Record,
+}
+
+impl Replay {
+    /// The first value.
+    ///
+    /// # Errors
+    ///
+    /// [`Unreadable`](crate::ErrorKind::Unreadable), if it was not stored, or is not a whole `T`.
+    pub fn value<T: Serialize + DeserializeOwned>(&self) -> Result<T, Error> {
+        Codec::new().replay(&self.record, &self.context)
+    }
+
+    /// The effect's record.
+    #[must_use]
+    pub fn record(&self) -> &Record {
+        &self.record
+    }
+}
+
+/// The right to do an effect once. Its lease is renewed for as long as it lives.
+///
+/// Dropping it without [`complete`](Self::complete) or [`release`](Self::release) leaves the effect
+/// in doubt, as a panic or a cancelled future does in a function under the attribute.
+#[must_use = "dropping a reservation leaves its effect in doubt"]
+pub struct Reservation {
+    pub(crate) context: CallContext,
+    pub(crate) grant: Grant,
+    /// Until this is set, dropping the reservation takes it back.
+    pub(crate) may_have_acted: bool,
+    route: Route,
+}
+
+/// Who has the call's side of the protocol.
+enum Route {
+    /// The caller, who applies it to a local store.
+    Local(Box<Call>),
+    Driver(JobId),
+    Ended,
+}
+
+impl Reservation {
+    /// The attempt that holds the key.
+    #[must_use]
+    pub fn attempt(&self) -> Attempt {
+        Attempt::new(self.context.request.key.hash(), self.grant.generation, self.grant.number)
+    }
+
+    /// Awaits the effect's own work inside its span. If that work calls for the same key, it then
+    /// fails at once instead of waiting for itself.
+    pub async fn enter<F: Future>(&self, work: F) -> F::Output {
+        self.context.enter(pin!(work)).await
+    }
+
+    /// Stores `value`, for every retry to replay.
+    pub fn complete<T: Serialize + DeserializeOwned>(self, value: &T) -> Concluding {
+        let value = Codec::new().encode(value, &self.context);
+        self.finish(Ending::Done(Stage::Completed, value))
+    }
+
+    /// Marks the effect done, although its value is over [`Idem::max_value_size`](crate::Idem::max_value_size).
+    /// Retries get [`Unreadable`](crate::ErrorKind::Unreadable).
+    pub fn complete_oversized(self) -> Concluding {
+        self.finish(Ending::Done(Stage::Completed, Value::missing(Encoding::TooLarge)))
+    }
+
+    /// Frees the key, because nothing was done. If an earlier attempt was in doubt, it is again.
+    pub fn release(self) -> Concluding {
+        self.finish(Ending::Released)
+    }
+
+    /// Leaves the effect in doubt, because it failed in a way that may have acted.
+    pub fn doubt(self) -> Concluding {
+        self.finish(Ending::Doubt(Stage::Failed))
+    }
+
+    fn finish(mut self, ending: Ending) -> Concluding {
+        Concluding { pending: self.conclude(ending), reservation: self }
+    }
+}
+
+impl Reservation {
+    /// A reservation that has not been asked for yet.
+    #[inline]
+    pub(crate) fn new(context: CallContext) -> Self {
+        let grant = Grant { number: 0, generation: 0, doubt: None };
+        Self { context, grant, may_have_acted: false, route: Route::Ended }
+    }
+
+    pub(crate) async fn reserve(context: CallContext) -> Result<Reserved, Error> {
+        let mut reservation = Self::new(context);
+        Ok(if let Some(record) = reservation.acquire().await? {
+            Reserved::Replay(Replay { context: reservation.context.clone(), record })
+        } else {
+            reservation.may_have_acted = true;
+            Reserved::Held(reservation)
+        })
+    }
+
+    /// Reserves the key, or returns the record to replay.
+    pub(crate) async fn acquire(&mut self) -> Result<Option<Record>, Error> {
+        let answer = self.ask().await;
+        if let Ok(Answer::Granted(grant)) = answer {
+            if let Some(doubt) = &grant.doubt {
+                self.context.report_doubt(doubt.record.attempts(), doubt.record.head().stage);
+            }
+            self.grant = grant;
+            return Ok(None);
+        }
+        self.route = Route::Ended;
+        match answer {
+            Ok(Answer::Replay(record)) => Ok(Some(record)),
+            Ok(Answer::Refused(error)) => Err(self.context.refused(error)),
+            Ok(_) => unreachable!("a reservation is granted, replayed or refused"),
+            Err(error) => Err(self.context.refuse(Refusal::Store(error), None)),
+        }
+    }
+
+    async fn ask(&mut self) -> Result<Answer, StoreError> {
+        let (mut call, idem) = (self.context.call(), &self.context.idem.0);
+        if let Some(store) = &idem.local {
+            call.read_first();
+            match run_locally(&mut call, &**store)? {
+                Step::Granted(grant) => {
+                    self.route = Route::Local(Box::new(call));
+                    return Ok(Answer::Granted(grant));
+                }
+                Step::Replay(record) => return Ok(Answer::Replay(record)),
+                Step::Refused(error) => return Ok(Answer::Refused(error)),
+                // Waiting takes a timer, which the driver has.
+                _ => {}
+            }
+        }
+        let submitted = idem.driver.submit(Box::new(call))?;
+        self.route = Route::Driver(submitted.id);
+        submitted.answer().await
+    }
+
+    /// Starts storing `ending`. It is stored whether or not the result is passed to
+    /// [`confirm`](Self::confirm).
+    #[inline]
+    pub(crate) fn end(&mut self, ending: Ending) -> Option<Pending> {
+        let idem = &self.context.idem.0;
+        match (mem::replace(&mut self.route, Route::Ended), &idem.local) {
+            (Route::Driver(id), _) => return Some(idem.driver.end(id, ending)),
+            (Route::Local(mut call), Some(store)) => {
+                call.end(ending);
+                // The row exists, so the store cannot be too full for it.
+                drop(run_locally(&mut call, &**store));
+                idem.driver.wake(self.context.request.key.hash());
+            }
+            _ => {}
+        }
+        None
+    }
+
+    /// [`end`](Self::end), reported as the call's outcome.
+    #[inline]
+    pub(crate) fn conclude(&mut self, ending: Ending) -> Option<Pending> {
+        self.context.report_ending(&ending, self.grant.number);
+        self.end(ending)
+    }
+
+    pub(crate) async fn confirm(&self, mut pending: Option<Pending>) {
+        std::future::poll_fn(|context| self.poll_confirmed(&mut pending, context)).await;
+    }
+
+    /// A failure of the store changes nothing for the caller: what the body did stands, and the
+    /// write is retried.
+    fn poll_confirmed(&self, pending: &mut Option<Pending>, context: &mut Context<'_>) -> Poll<()> {
+        if let Some(pending) = pending
+            && let Err(error) = ready!(Pin::new(pending).poll(context))
+        {
+            self.context.report_deferred(&error);
+        }
+        *pending = None;
+        Poll::Ready(())
+    }
+}
+
+/// Takes the call as far as it can go without waiting.
+fn run_locally(call: &mut Call, store: &dyn LocalStore) -> Result<Step, StoreError> {
+    loop {
+        let op = call.op();
+        let reply = store.apply(&op);
+        match call.observe(op, reply)? {
+            Step::Again => {}
+            step => return Ok(step),
+        }
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        if matches!(self.route, Route::Ended) {
+            return;
+        }
+        self.conclude(match self.may_have_acted {
+            false => Ending::Withdrawn,
+            true if thread::panicking() => Ending::Doubt(Stage::Panicked),
+            true => Ending::Doubt(Stage::Dropped),
+        });
+    }
+}
+
+/// An ending on its way to the store. It is stored even if this is dropped.
+///
+/// As a future, it is ready once the ending is durable, or the store has failed. The write is then
+/// retried in the background, and [`Idem::flush`](crate::Idem::flush) waits for it.
+#[must_use = "await this before telling anyone how the effect ended"]
+pub struct Concluding {
+    reservation: Reservation,
+    pending: Option<Pending>,
+}
+
+impl Concluding {
+    /// Blocks until the future would be ready.
+    pub fn wait(self) {
+        block_on(self);
+    }
+}
+
+impl Future for Concluding {
+    type Output = ();
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
+        let Self { reservation, pending } = self.get_mut();
+        reservation.poll_confirmed(pending, context)
+    }
+}
+
+impl fmt::Debug for Replay {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Replay").field(&self.record).finish()
+    }
+}
+
+impl fmt::Debug for Reservation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Reservation").field(&self.context.request.key).finish()
+    }
+}
+
+impl fmt::Debug for Concluding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Concluding").field(&self.reservation.context.request.key).finish()
+    }
+}

@@ -1,0 +1,126 @@
+//! The steps of a call that has a typed result.
+//!
+//! They are separate because `recover` borrows the arguments that the body then consumes.
+
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::pin::Pin;
+
+use super::carry::{Carry, carry};
+use super::codec::Codec;
+use super::plan::Plan;
+use super::reservation::Reservation;
+use crate::engine::attempt::Attempt;
+use crate::engine::driver::Pending;
+use crate::engine::error::Error;
+use crate::engine::protocol::{Ending, Refusal};
+use crate::engine::record::Record;
+use crate::engine::record::format::Stage;
+
+/// A call from its reservation to its result.
+#[derive(Debug)]
+pub struct Run<T, E> {
+    reservation: Reservation,
+    codec: Codec<T>,
+    lift: fn(Error) -> E,
+}
+
+/// The call's result, if that step was its last.
+type Flow<T, E> = ControlFlow<Result<T, E>>;
+
+impl<T, E> Run<T, E> {
+    /// Finds the store.
+    #[inline]
+    pub fn new(plan: Plan, codec: Codec<T>, lift: fn(Error) -> E) -> Result<Self, E> {
+        Ok(Self { reservation: Reservation::new(plan.start().map_err(lift)?), codec, lift })
+    }
+
+    /// Reserves the key, unless the call replays or is refused.
+    pub async fn reserve(&mut self) -> Flow<T, E> {
+        self.reserve_with(drop).await
+    }
+
+    pub(crate) async fn reserve_with(&mut self, replayed: impl FnOnce(Record)) -> Flow<T, E> {
+        let result = match self.reservation.acquire().await {
+            Ok(None) => return Continue(()),
+            Ok(Some(record)) => {
+                self.codec.replay(&record, &self.reservation.context).inspect(|_| replayed(record))
+            }
+            Err(error) => Err(error),
+        };
+        Break(result.map_err(self.lift))
+    }
+
+    /// The attempt that holds the key.
+    #[must_use]
+    pub fn attempt(&self) -> Attempt {
+        self.reservation.attempt()
+    }
+
+    /// Polls `ask` if the key was in doubt, and acts on its answer.
+    pub async fn recover<C: Carry<E>>(
+        &mut self,
+        carrier: C,
+        ask: Pin<&mut impl Future<Output = Result<Option<T>, E>>>,
+    ) -> Flow<T, E> {
+        let Some(doubt) = self.reservation.grant.doubt.take() else { return Continue(()) };
+        let (kept, pending) = {
+            let answer = self.reservation.context.enter(ask).await;
+            let (result, pending) = match answer {
+                Ok(None) if doubt.may_run_unfound => return Continue(()),
+                Ok(None) => {
+                    let error =
+                        self.reservation.context.refuse(Refusal::TooSoon, Some(doubt.record));
+                    (Err((self.lift)(error)), self.reservation.end(Ending::Withdrawn))
+                }
+                Ok(Some(value)) => self.succeed(Stage::Recovered, value),
+                Err(error) => (Err(error), self.reservation.conclude(Ending::Withdrawn)),
+            };
+            match carry(carrier, result) {
+                Ok(kept) => (kept, pending),
+                Err(error) => return Break(Err(error)),
+            }
+        };
+        self.reservation.confirm(pending).await;
+        Break(kept.map_err(C::restore))
+    }
+
+    /// Runs the body, and stores how it ended.
+    pub async fn body<C: Carry<E>>(
+        &mut self,
+        carrier: C,
+        judge: impl FnOnce(&E) -> bool,
+        body: Pin<&mut impl Future<Output = Result<T, E>>>,
+    ) -> Result<T, E> {
+        self.reservation.may_have_acted = true;
+        let (kept, pending) = {
+            let result = self.reservation.context.enter(body).await;
+            let (result, pending) = match result {
+                Ok(value) => self.succeed(Stage::Completed, value),
+                Err(error) => self.fail(judge, error),
+            };
+            (carry(carrier, result)?, pending)
+        };
+        self.reservation.confirm(pending).await;
+        kept.map_err(C::restore)
+    }
+
+    fn succeed(&mut self, stage: Stage, value: T) -> (Result<T, E>, Option<Pending>) {
+        let ending = Ending::Done(stage, self.codec.encode(&value, &self.reservation.context));
+        (Ok(value), self.reservation.conclude(ending))
+    }
+
+    fn fail(
+        &mut self,
+        judge: impl FnOnce(&E) -> bool,
+        error: E,
+    ) -> (Result<T, E>, Option<Pending>) {
+        let ending = if judge(&error) { Ending::Doubt(Stage::Failed) } else { Ending::Released };
+        (Err(error), self.reservation.conclude(ending))
+    }
+
+    /// What lets the rest of the call outlive its caller.
+    #[cfg(feature = "tokio")]
+    pub fn detacher(&self) -> Result<super::detach::Detacher, E> {
+        self.reservation.context.idem.detacher().map_err(self.lift)
+    }
+}

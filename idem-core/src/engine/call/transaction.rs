@@ -1,0 +1,207 @@
+//! Effects whose record is written in the caller's own transaction.
+//!
+//! A savepoint encloses the reservation, the body and the result, so they commit together or not
+//! at all. Nobody else sees the key running, and nothing is ever in doubt.
+
+use std::fmt;
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::pin::{Pin, pin};
+use std::time::Instant;
+
+use super::carry::{Carry, Keep};
+use super::codec::Codec;
+use super::context::CallContext;
+use super::plan::Plan;
+use super::savepoint::{Blocking, Savepoint, elsewhere, ended_early};
+use crate::engine::driver::identity;
+use crate::engine::error::Error;
+use crate::engine::protocol::{Call, Ending, Refusal, Step};
+use crate::engine::record::Record;
+use crate::engine::record::format::Stage;
+use crate::engine::sync::block_on;
+use crate::engine::time::{backoff, millis};
+use crate::store::{Applied, AsyncStore, Op, Reply, StoreError, Verdict, Version};
+use crate::tx::{BlockingTransaction, Transaction};
+
+/// A call inside a transaction.
+pub struct TxCall<T, E> {
+    context: CallContext,
+    call: Call,
+    codec: Codec<T>,
+    lift: fn(Error) -> E,
+    attempt: u32,
+    pub(crate) replayed: Option<Record>,
+}
+
+impl<T, E> TxCall<T, E> {
+    /// Finds the store.
+    pub fn new(plan: Plan, codec: Codec<T>, lift: fn(Error) -> E) -> Result<Self, E> {
+        let context = plan.start().map_err(lift)?;
+        Ok(Self { call: context.call(), context, codec, lift, attempt: 0, replayed: None })
+    }
+
+    /// The whole call, for a sync function. `body` is lent the transaction.
+    pub fn run_blocking<X: BlockingTransaction<Via>, Via>(
+        &mut self,
+        transaction: X,
+        body: impl FnOnce(&mut X) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let mut savepoint = match block_on(self.begin(Blocking(transaction))) {
+            Continue(savepoint) => savepoint,
+            Break(result) => return result,
+        };
+        let result = block_on(self.body(pin!(async { body(&mut savepoint.transaction.0) })));
+        block_on(self.end(Keep, savepoint, result))
+    }
+
+    /// Reserves the key inside a new savepoint. Breaks with the call's result if there is no body
+    /// to run.
+    pub async fn begin<X: Transaction<Via>, Via>(
+        &mut self,
+        transaction: X,
+    ) -> ControlFlow<Result<T, E>, Savepoint<X, Via>> {
+        let result = match Savepoint::open(transaction, self.context.idem.0.table.clone()).await {
+            Ok(mut savepoint) => match self.reserve(&mut savepoint).await {
+                Ok(None) => return Continue(savepoint),
+                Ok(Some(record)) => {
+                    savepoint.undo().await.map_err(|cause| self.failure(cause)).and(Ok(record))
+                }
+                Err(error) => {
+                    drop(savepoint.undo().await);
+                    Err(error)
+                }
+            },
+            Err(cause) => Err(self.failure(cause)),
+        };
+        let value = result
+            .and_then(|record| self.codec.replay(self.replayed.insert(record), &self.context));
+        Break(value.map_err(self.lift))
+    }
+
+    /// Reserves the key, or returns the record to replay.
+    async fn reserve<X: Transaction<Via>, Via>(
+        &mut self,
+        savepoint: &mut Savepoint<X, Via>,
+    ) -> Result<Option<Record>, Error> {
+        let (start, mut polls) = (Instant::now(), 0);
+        loop {
+            let (driver, op) = (&self.context.idem.0.driver, self.call.op());
+            let identity = driver.identity().map_err(|cause| self.failure(cause))?;
+            let reply = savepoint.apply(&op).await;
+            self.call.alive = driver.alive(op.key);
+            let obstacle = match self.call.observe(op, reply) {
+                Ok(Step::Granted(grant)) => {
+                    self.attempt = grant.number;
+                    let checked = check_identity(&self.context, savepoint, identity).await;
+                    return checked.map_err(|cause| self.failure(cause)).and(Ok(None));
+                }
+                Ok(Step::Replay(record)) => return Ok(Some(record)),
+                Ok(Step::Refused(error)) => return Err(self.context.refused(error)),
+                Ok(Step::Wait) => Refusal::InProgress,
+                Ok(_) => continue,
+                Err(error) if error.verdict() == Verdict::Busy => Refusal::Store(error),
+                Err(error) => return Err(self.failure(error)),
+            };
+            let left = self.context.request.wait.saturating_sub(millis(start.elapsed()));
+            if left == 0 {
+                return Err(self.context.refused(self.call.refuse(obstacle)));
+            }
+            polls += 1;
+            driver.sleep(left.min(backoff(polls))).await;
+        }
+    }
+
+    /// Runs the body.
+    pub async fn body(
+        &mut self,
+        body: Pin<&mut impl Future<Output = Result<T, E>>>,
+    ) -> Result<T, E> {
+        let value = self.context.enter(body).await;
+        let value =
+            value.inspect_err(|_| self.context.report_ending(&Ending::Released, self.attempt))?;
+        self.call.end(Ending::Done(Stage::Completed, self.codec.encode(&value, &self.context)));
+        Ok(value)
+    }
+
+    /// Stores the body's value and keeps its work, or undoes it. `result` has been through
+    /// [`carry`](super::carry::carry).
+    pub async fn end<C: Carry<E>, X: Transaction<Via>, Via>(
+        &mut self,
+        _: C,
+        mut savepoint: Savepoint<X, Via>,
+        result: Result<T, C::Carried>,
+    ) -> Result<T, E> {
+        // After a failure, the undo's own error matters less, and the caller's next statement meets it.
+        let value = match result {
+            Ok(value) => value,
+            Err(error) => {
+                drop(savepoint.undo().await);
+                return Err(C::restore(error));
+            }
+        };
+        let stored = match self.complete(&mut savepoint).await {
+            Ok(()) => savepoint.keep().await,
+            Err(cause) => {
+                drop(savepoint.undo().await);
+                Err(cause)
+            }
+        };
+        stored.map_err(|cause| (self.lift)(self.failure(cause)))?;
+        self.call.ending().inspect(|ending| self.context.report_ending(ending, self.attempt));
+        Ok(value)
+    }
+
+    /// Writes the result, over this call's own reservation and nothing else.
+    async fn complete<X: Transaction<Via>, Via>(
+        &mut self,
+        savepoint: &mut Savepoint<X, Via>,
+    ) -> Result<(), StoreError> {
+        // The database can end a transaction by itself, and a write would then commit alone.
+        if !savepoint.transaction.is_open() {
+            return Err(ended_early());
+        }
+        let op = self.call.op();
+        let reply = savepoint.apply(&op).await;
+        if let Step::Ended = self.call.observe(op, reply)? { Ok(()) } else { Err(ended_early()) }
+    }
+
+    fn failure(&self, cause: StoreError) -> Error {
+        self.context.refuse(Refusal::Store(cause), None)
+    }
+}
+
+/// Checks that the transaction sees the store that was opened. The witness is not needed, because a
+/// backup that lacks the record lacks the effect too.
+async fn check_identity<X: Transaction<Via>, Via>(
+    context: &CallContext,
+    savepoint: &mut Savepoint<X, Via>,
+    expected: Option<Version>,
+) -> Result<(), StoreError> {
+    let is_expected = |reply: &Reply| {
+        expected.is_none()
+            || matches!(&reply.applied, Applied::Found(Some(row)) if Some(row.version) == expected)
+    };
+    let read = || Op::read(*identity::KEY);
+    if is_expected(&savepoint.apply(&read()).await?) {
+        return Ok(());
+    }
+    let driver = &context.idem.0.driver;
+    let cause = match driver
+        .run(move |store| async move { store.apply(&[read()]).await.remove(0) })
+        .await
+    {
+        Ok(reply) if is_expected(&reply) => return Err(elsewhere()),
+        Ok(_) => identity::replaced(),
+        Err(cause) => cause,
+    };
+    if cause.verdict() == Verdict::Lost {
+        driver.lose(&cause);
+    }
+    Err(cause)
+}
+
+impl<T, E> fmt::Debug for TxCall<T, E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("TxCall").field(&self.context.request.key).finish()
+    }
+}

@@ -1,0 +1,99 @@
+//! Comparison: the hashes that tell a retry from a different call with the same key.
+//!
+//! Each argument has a hash of its whole text. One that holds structs also has a hash for each
+//! member, and a stamp of its type and the running build. `docs/formats.md` gives the layout.
+
+mod difference;
+pub(crate) mod origin;
+
+use std::any::type_name;
+use std::env;
+use std::sync::LazyLock;
+
+use serde::Serialize;
+
+use crate::KeyHash;
+use crate::engine::key::canonical::{Encoder, Exemption, Split, Unencodable};
+
+const DIGEST: usize = 16;
+
+/// Starts the name of a member's hash, and is the whole name of a stamp.
+const MEMBER: &str = "\0";
+
+/// Tells this program from the one that the next deploy brings: the size of its executable.
+static BUILD: LazyLock<u64> =
+    LazyLock::new(|| env::current_exe().and_then(|exe| exe.metadata()).map_or(0, |exe| exe.len()));
+
+/// Named hashes. For each, a record keeps a MessagePack string and then 16 bytes.
+#[derive(Default)]
+pub(crate) struct Checks {
+    stored: Vec<u8>,
+    /// The arguments in `skip`. An earlier build may have compared them.
+    pub(crate) skipped: &'static [&'static str],
+    structs: Option<Box<Structs>>,
+}
+
+/// What is known about the arguments that hold structs, and is not stored.
+#[derive(Default)]
+struct Structs {
+    /// The whole hashes of partly exempt arguments, to compare with a record that has no others.
+    wholes: Vec<u8>,
+    exempted: Vec<String>,
+    /// The members that hold a `Some`.
+    present: Vec<String>,
+}
+
+impl Checks {
+    pub(crate) fn add<T: Serialize + ?Sized>(
+        &mut self,
+        key: KeyHash,
+        name: &str,
+        value: &T,
+        exemptions: &[Exemption],
+    ) -> Result<(), Unencodable> {
+        let mut encoder = Encoder::for_comparison();
+        let whole = encoder.value(value);
+        if exemptions.is_empty() {
+            whole?;
+            self.add_bytes(key, name, &encoder.take());
+            if !encoder.has_members() {
+                return Ok(());
+            }
+        } else if whole.is_ok() {
+            push(&mut self.structs.get_or_insert_default().wholes, key, name, &encoder.take());
+        }
+        let mut stamp = vec![name, type_name::<T>()];
+        stamp.extend(exemptions.iter().map(|exemption| exemption.path));
+        self.add_members(key, name, Split::of(name, value, exemptions)?, &stamp.join(";"));
+        Ok(())
+    }
+
+    fn add_members(&mut self, key: KeyHash, name: &str, mut split: Split, stamp: &str) {
+        let structs = self.structs.get_or_insert_default();
+        structs.exempted.append(&mut split.exempted);
+        for column in split.columns() {
+            push(&mut self.stored, key, &[MEMBER, &column.path].concat(), &column.text());
+            if column.holds_a_some && column.path != name {
+                structs.present.push(column.path.clone());
+            }
+        }
+        if split.columns().next().is_some() {
+            push(&mut self.stored, key, MEMBER, format!("{};{stamp}", *BUILD).as_bytes());
+        }
+    }
+
+    pub(crate) fn add_bytes(&mut self, key: KeyHash, name: &str, bytes: &[u8]) {
+        push(&mut self.stored, key, name, bytes);
+    }
+
+    pub(crate) fn as_bytes(&self) -> &[u8] {
+        &self.stored
+    }
+}
+
+/// The key is a salt, so that equal values in two records do not look alike.
+fn push(list: &mut Vec<u8>, key: KeyHash, name: &str, bytes: &[u8]) {
+    list.reserve(64);
+    rmp::encode::write_str(list, name).expect("a Vec takes any write");
+    list.extend_from_slice(&KeyHash::of(&[&key.as_bytes()[..8], bytes]).as_bytes()[..DIGEST]);
+}

@@ -1,0 +1,127 @@
+//! A function's origin: its module, its `Self` type, and the generic parameters that no argument
+//! mentions.
+
+use std::fmt::{Display, Write};
+use std::ptr;
+use std::sync::OnceLock;
+
+use crate::KeyHash;
+
+/// The origin of one function, hashed on its first call.
+#[derive(Debug)]
+pub struct Origin {
+    module: &'static str,
+    /// A generic function has one `Origin` for all its instances, so this says whose hash it is.
+    first: OnceLock<(&'static str, u64)>,
+}
+
+impl Origin {
+    /// For a `static` inside a function of this module.
+    #[must_use]
+    pub const fn new(module: &'static str) -> Self {
+        Self { module, first: OnceLock::new() }
+    }
+
+    /// `closure` is the type name of a closure in the function, which spells out `Self` even where
+    /// there is no receiver.
+    #[inline]
+    pub(crate) fn hash(&self, closure: &'static str, parameters: &[&dyn Display]) -> u64 {
+        let compute = || {
+            let mut text = format!("{};{}", self.module, reduce(owner(closure)));
+            for parameter in parameters {
+                write!(text, ";{}", reduce(&parameter.to_string()))
+                    .expect("a String takes any write");
+            }
+            KeyHash::of(&[text.as_bytes()]).tail()
+        };
+        match *self.first.get_or_init(|| (closure, compute())) {
+            (first, hash)
+                if parameters.is_empty() && (ptr::eq(first, closure) || first == closure) =>
+            {
+                hash
+            }
+            _ => compute(),
+        }
+    }
+}
+
+/// What the function belongs to: the path before its own name and generic arguments.
+fn owner(closure: &str) -> &str {
+    let mut depth = 0;
+    let mut end = closure.len();
+    for (at, byte) in closure.bytes().enumerate().rev() {
+        match byte {
+            b'>' if !closure[..at].ends_with('-') => depth += 1,
+            b'<' => depth -= 1,
+            b':' if depth == 0 && closure[at..].starts_with("::") => {
+                if !closure[at + 2..end].starts_with(['{', '<']) {
+                    return &closure[..at];
+                }
+                end = at;
+            }
+            _ => {}
+        }
+    }
+    closure
+}
+
+/// Keeps the paths of a type name, in order, and drops what compilers spell differently:
+/// punctuation, lifetimes, closures, and where in the standard library a type lives.
+fn reduce(name: &str) -> String {
+    let words = name.split(|c: char| !(c.is_alphanumeric() || "_:'-{}#".contains(c)));
+    let paths = words.filter(|word| !word.starts_with('\'')).filter_map(|word| {
+        let mut segments: Vec<_> =
+            word.split("::").filter(|part| !part.is_empty() && !part.starts_with('{')).collect();
+        if matches!(*segments.first()?, "std" | "core" | "alloc") {
+            segments.drain(..segments.len() - 1);
+        }
+        Some(segments.join("::"))
+    });
+    paths.collect::<Vec<_>>().join(" ")
+}
+
+/// The names of the program's own types within a type name: `Money Usd` for `&app::Money<app::Usd>`.
+pub(crate) fn own_types(name: &str) -> String {
+    let paths = reduce(name);
+    let names = paths.split(' ').filter_map(|path| Some(path.rsplit_once("::")?.1));
+    names.collect::<Vec<_>>().join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn reduced(closure: &str) -> String {
+        reduce(owner(closure))
+    }
+
+    #[test]
+    fn the_functions_own_name_and_arguments_are_cut() {
+        assert_eq!(reduced("app::mail::send::{{closure}}"), "app::mail");
+        assert_eq!(reduced("app::send<fn(u8) -> a::B>::{{closure}}::{{closure}}"), "app");
+        assert_eq!(reduced("app::send::<u8>::{closure#0}"), "app");
+        assert_eq!(reduced("<app::Sms as app::Send>::send::{{closure}}"), "app::Sms as app::Send");
+    }
+
+    #[test]
+    fn spellings_of_one_type_reduce_alike() {
+        let spellings = [
+            "app::Repo<alloc::string::String>::save::{{closure}}",
+            "app::Repo<'_, std::string::String>::save::{{closure}}",
+            "<app::Repo<alloc::string::String>>::save::{closure#0}",
+        ];
+        assert_eq!(spellings.map(reduced), ["app::Repo String"; 3]);
+    }
+
+    #[test]
+    fn the_hash_is_computed_once() {
+        let origin = Origin { module: "app", first: ("closure", 7).into() };
+        assert_eq!(origin.hash("closure", &[]), 7);
+    }
+
+    #[test]
+    fn the_hash_is_the_same_in_every_release() {
+        let hash = Origin::new("app").hash("app::Repo::save::{{closure}}", &[&"app::Usd", &-3]);
+        assert_eq!(hash, KeyHash::of(&[b"app;app::Repo;app::Usd;-3"]).tail());
+    }
+}

@@ -1,0 +1,260 @@
+//! The driver: one thread that owns the store, and the handle through which callers reach it.
+//!
+//! Callers only queue work and await a channel, so they need no particular executor, and a `Drop`
+//! can queue a write.
+
+mod answer;
+pub(crate) mod identity;
+mod linger;
+mod purge;
+pub(crate) mod queue;
+mod threads;
+mod timer;
+mod worker;
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::process;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+
+use futures_channel::oneshot;
+
+pub(crate) use self::answer::Answer;
+use self::answer::Delivery;
+pub(crate) use self::queue::JobId;
+use self::queue::Queue;
+use self::threads::Threads;
+use self::timer::Timer;
+use crate::KeyHash;
+use crate::engine::error::Error;
+use crate::engine::protocol::{Call, Ending};
+use crate::engine::sync::lock;
+use crate::engine::time::Millis;
+use crate::store::{AnyStore, StoreError, Version};
+
+/// How long a caller waits for a silent store. With the watchdog's beat it stays under five seconds.
+pub(crate) const TIMEOUT: Millis = 4_500;
+
+/// How long anything waits for a store that is making progress.
+const LONGEST_WAIT: Millis = 30_000;
+
+type Task = Box<dyn FnOnce(AnyStore) -> Pin<Box<dyn Future<Output = ()>>> + Send>;
+type Clock = Box<dyn Fn() -> Millis + Send + Sync>;
+
+pub(crate) struct Driver {
+    shared: Arc<Shared>,
+    threads: Option<Threads>,
+    /// The process that has the threads.
+    process: u32,
+}
+
+struct Shared {
+    queue: Mutex<Queue>,
+    /// An operator's work, which runs between batches. `None` once the driver has stopped.
+    tasks: Mutex<Option<VecDeque<Task>>>,
+    /// Whether the queue has any job. It spares calls on a local store the lock.
+    busy: AtomicBool,
+    closing: AtomicBool,
+    /// Counts the times that a caller has brought the driver work.
+    arrivals: AtomicUsize,
+    waker: OnceLock<Waker>,
+    /// Whether the driver's thread has been woken since it last looked for work.
+    is_roused: AtomicBool,
+    timer: Timer,
+    clock: Clock,
+}
+
+impl Shared {
+    fn with_queue<R>(&self, act: impl FnOnce(&mut Queue, Millis) -> R) -> R {
+        let mut queue = lock(&self.queue);
+        let result = act(&mut queue, (self.clock)());
+        self.busy.store(!queue.is_empty(), Relaxed);
+        let outbox = queue.take_outbox();
+        drop(queue);
+        outbox.into_iter().for_each(Delivery::deliver);
+        result
+    }
+
+    fn rouse(&self) {
+        if !self.is_roused.swap(true, SeqCst) {
+            self.waker.get().inspect(|waker| waker.wake_by_ref());
+        }
+    }
+}
+
+/// A call that has yet to hear of its key.
+pub(crate) struct Submitted {
+    pub(crate) id: JobId,
+    answer: oneshot::Receiver<Answer>,
+}
+
+impl Submitted {
+    /// Whether the call is granted its key, replayed or refused.
+    pub(crate) async fn answer(self) -> Result<Answer, StoreError> {
+        self.answer.await.map_err(|_| died())
+    }
+}
+
+/// An ending or a flush on its way to the store.
+pub(crate) struct Pending(oneshot::Receiver<Answer>);
+
+impl Future for Pending {
+    type Output = Result<(), Error>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        Pin::new(&mut self.0).poll(context).map(|answer| match answer.map_err(|_| died())? {
+            Answer::Refused(error) => Err(error),
+            _ => Ok(()),
+        })
+    }
+}
+
+impl Driver {
+    pub(crate) fn start(store: AnyStore, queue: Queue) -> Self {
+        let epoch = Instant::now();
+        let mut driver = Self::stopped(queue, Box::new(move || elapsed(epoch)));
+        driver.threads = Some(Threads::spawn(store, &driver.shared));
+        driver
+    }
+
+    /// A driver with no threads, whose queue someone else must turn.
+    pub(crate) fn stopped(queue: Queue, clock: Clock) -> Self {
+        let shared = Shared {
+            queue: Mutex::new(queue),
+            tasks: Mutex::new(Some(VecDeque::new())),
+            busy: AtomicBool::new(false),
+            closing: AtomicBool::new(false),
+            arrivals: AtomicUsize::new(0),
+            waker: OnceLock::new(),
+            is_roused: AtomicBool::new(false),
+            timer: Timer::default(),
+            clock,
+        };
+        Self { shared: Arc::new(shared), threads: None, process: process::id() }
+    }
+
+    /// Fails in the child of a fork. It has none of the driver's threads, and its copy of a lock may
+    /// be held for ever, so every way into the driver checks this first.
+    pub(crate) fn check_process(&self) -> Result<(), StoreError> {
+        if self.process == process::id() {
+            return Ok(());
+        }
+        Err(StoreError::refused(
+            "this `Idem` was opened before the process forked, and works only in the parent. Open \
+             the store after the fork, in each child",
+        ))
+    }
+
+    pub(crate) fn with_queue<R>(&self, act: impl FnOnce(&mut Queue, Millis) -> R) -> R {
+        let result = self.shared.with_queue(act);
+        self.shared.arrivals.fetch_add(1, Relaxed);
+        self.shared.rouse();
+        result
+    }
+
+    pub(crate) fn submit(&self, call: Box<Call>) -> Result<Submitted, StoreError> {
+        let (reply, answer) = oneshot::channel();
+        let id = self.with_queue(|queue, now| queue.submit(call, reply, now))?;
+        Ok(Submitted { id, answer })
+    }
+
+    /// The ending is stored whether or not anyone awaits the result.
+    pub(crate) fn end(&self, id: JobId, ending: Ending) -> Pending {
+        self.ask(|queue, reply, now| queue.end(id, ending, Some(reply), now))
+    }
+
+    pub(crate) fn flush(&self) -> Pending {
+        self.ask(Queue::flush)
+    }
+
+    pub(crate) fn greet(&self) -> Pending {
+        self.ask(Queue::greet)
+    }
+
+    fn ask(&self, request: impl FnOnce(&mut Queue, oneshot::Sender<Answer>, Millis)) -> Pending {
+        let (reply, answer) = oneshot::channel();
+        match self.check_process() {
+            Ok(()) => self.with_queue(|queue, now| request(queue, reply, now)),
+            Err(error) => drop(reply.send(Answer::Refused(error.into()))),
+        }
+        Pending(answer)
+    }
+
+    /// Tells waiters that `key` changed behind the driver's back. One that misses this polls.
+    pub(crate) fn wake(&self, key: KeyHash) {
+        if self.shared.busy.load(Relaxed) && self.check_process().is_ok() {
+            self.with_queue(|queue, _| queue.wake(key));
+        }
+    }
+
+    /// The token of the attempt that has `key` in this process.
+    pub(crate) fn alive(&self, key: KeyHash) -> Option<u64> {
+        lock(&self.shared.queue).alive(key)
+    }
+
+    /// The version that the row of the store's identity must have, if that is known yet.
+    pub(crate) fn identity(&self) -> Result<Option<Version>, StoreError> {
+        let identity = &lock(&self.shared.queue).identity;
+        identity.check().map(|()| identity.version())
+    }
+
+    /// Refuses every call from now on, because the store is not the one that it was.
+    pub(crate) fn lose(&self, cause: &StoreError) {
+        self.with_queue(|queue, now| queue.lose(cause, now));
+    }
+
+    /// Sleeps on any executor.
+    pub(crate) fn sleep(&self, span: Millis) -> impl Future + Unpin + use<> {
+        self.shared.timer.sleep_until((self.shared.clock)() + span)
+    }
+
+    /// Runs `task` on the store, in turn with the batches.
+    pub(crate) async fn run<
+        R: Send + 'static,
+        F: Future<Output = Result<R, StoreError>> + 'static,
+    >(
+        &self,
+        task: impl FnOnce(AnyStore) -> F + Send + 'static,
+    ) -> Result<R, StoreError> {
+        self.check_process()?;
+        let (reply, mut answer) = oneshot::channel();
+        let task: Task = Box::new(|store| Box::pin(async { drop(reply.send(task(store).await)) }));
+        lock(&self.shared.tasks).as_mut().ok_or_else(died)?.push_back(task);
+        self.shared.rouse();
+        // Shorter than the worker's own limit, so that a dropped task means a dead driver.
+        let mut timeout = self.sleep(LONGEST_WAIT - 1);
+        poll_fn(|context| match Pin::new(&mut answer).poll(context) {
+            Poll::Ready(answer) => Poll::Ready(answer.unwrap_or_else(|_| Err(died()))),
+            Poll::Pending => Pin::new(&mut timeout).poll(context).map(|_| Err(silent())),
+        })
+        .await
+    }
+}
+
+impl Drop for Driver {
+    /// Lets queued writes land, in case the process is about to exit.
+    fn drop(&mut self) {
+        self.shared.closing.store(true, SeqCst);
+        if let Some(threads) = self.threads.take().filter(|_| self.check_process().is_ok()) {
+            self.shared.rouse();
+            threads.join(Duration::from_millis(TIMEOUT));
+        }
+    }
+}
+
+fn elapsed(epoch: Instant) -> Millis {
+    epoch.elapsed().as_millis().try_into().unwrap_or(Millis::MAX)
+}
+
+fn died() -> StoreError {
+    StoreError::unknown("the store panicked, and its thread has stopped")
+}
+
+fn silent() -> StoreError {
+    StoreError::unknown("the store did not answer in time")
+}

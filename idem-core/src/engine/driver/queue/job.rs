@@ -1,0 +1,116 @@
+//! One call in the driver's care, from its reservation to its last write.
+
+use futures_channel::oneshot::Sender;
+
+use super::{LONGEST_WAIT, TIMEOUT};
+use crate::KeyHash;
+use crate::engine::driver::answer::{Answer, Delivery};
+use crate::engine::protocol::{Call, Ending};
+use crate::engine::time::{Millis, backoff};
+use crate::store::StoreError;
+
+pub(crate) type JobId = u64;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Place {
+    Ready,
+    /// In a batch that the store has not answered.
+    Sent,
+    /// Until this time.
+    Asleep(Millis, Sleeper),
+    /// Its body is running.
+    Idle,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Sleeper {
+    Ending,
+    Other,
+}
+
+pub(super) struct Job {
+    pub(super) call: Box<Call>,
+    pub(super) place: Place,
+    /// The caller, while it is waiting.
+    pub(super) reply: Option<Sender<Answer>>,
+    /// When the caller stops waiting for the store.
+    pub(super) deadline: Millis,
+    /// How far the store's progress can put the deadline off.
+    last_deadline: Millis,
+    /// When the caller stops waiting for another attempt.
+    pub(super) wait_until: Millis,
+    /// An ending that arrived while the job was [`Place::Sent`].
+    pub(super) next_ending: Option<Ending>,
+    /// The size of its key's row, if the store has said so.
+    pub(super) row_size: usize,
+    pub(super) failures: u32,
+    pub(super) last_error: Option<StoreError>,
+    polls: u32,
+}
+
+impl Job {
+    pub(super) fn new(call: Box<Call>, reply: Sender<Answer>, now: Millis) -> Self {
+        Self {
+            wait_until: now + call.request().wait,
+            call,
+            place: Place::Ready,
+            reply: Some(reply),
+            deadline: now + TIMEOUT,
+            last_deadline: now + LONGEST_WAIT,
+            next_ending: None,
+            row_size: 0,
+            failures: 0,
+            last_error: None,
+            polls: 0,
+        }
+    }
+
+    pub(super) fn key(&self) -> KeyHash {
+        self.call.request().key.hash()
+    }
+
+    pub(super) fn is_ending(&self) -> bool {
+        self.next_ending.is_some() || self.call.ending().is_some()
+    }
+
+    /// About how many bytes its next operation moves, one way or the other.
+    pub(super) fn weight(&self) -> usize {
+        match self.call.ending() {
+            Some(Ending::Done(_, value)) => value.bytes.len(),
+            _ if self.call.can_share_a_reply() => self.row_size,
+            _ => 0,
+        }
+    }
+
+    /// Gives the store its full time again, from `now`.
+    pub(super) fn restart_clock(&mut self, now: Millis) {
+        (self.deadline, self.last_deadline) = (now + TIMEOUT, now + LONGEST_WAIT);
+        (self.failures, self.last_error) = (0, None);
+    }
+
+    /// Waiting for a turn at a store that is answering others is not a timeout.
+    pub(super) fn credit(&mut self, progress: Option<Millis>) {
+        if let Some(progress) = progress.filter(|_| self.failures == 0) {
+            self.deadline = self.deadline.max(self.last_deadline.min(progress + TIMEOUT));
+        }
+    }
+
+    pub(super) fn answer(&mut self, answer: Answer) -> Option<Delivery> {
+        self.last_error = None;
+        Some(Delivery::Answer(self.reply.take()?, answer))
+    }
+
+    /// When to look again at a key that another attempt holds. The store has just answered, so its
+    /// time starts anew.
+    pub(super) fn next_poll(&mut self, now: Millis) -> Millis {
+        self.polls = self.polls.saturating_add(1);
+        let due = self.wait_until.min(now + backoff(self.polls));
+        self.restart_clock(due);
+        due
+    }
+
+    pub(super) fn next_retry(&mut self, now: Millis) -> Millis {
+        self.failures = self.failures.saturating_add(1);
+        now + backoff(self.failures)
+    }
+}

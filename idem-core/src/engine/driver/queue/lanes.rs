@@ -1,0 +1,80 @@
+//! The jobs that are ready, in the order that they go, and how fast the store gets through them.
+
+use std::collections::{HashMap, VecDeque};
+
+use super::job::{Job, JobId};
+use crate::KeyHash;
+use crate::engine::time::Millis;
+
+/// An operation that moves more bytes than this goes in a batch of heavy ones.
+const HEAVY: usize = 64 << 10;
+
+/// How many full batches it takes to judge the store's pace.
+const SAMPLES: u32 = 4;
+
+#[derive(Default)]
+pub(super) struct Lanes {
+    /// Endings, renewals and confirmations. They go first, because their bodies cannot be refused.
+    pub(super) urgent: VecDeque<JobId>,
+    /// Calls that have yet to be given their key.
+    pub(super) fresh: VecDeque<JobId>,
+    /// Large values, in either direction. They have one batch in flight, so that small calls pass.
+    pub(super) heavy: VecDeque<JobId>,
+    /// Each key that is in flight, with the jobs that wait for that operation to end.
+    pub(super) busy: HashMap<KeyHash, Vec<JobId>>,
+    pub(super) in_flight: usize,
+    pub(super) heavy_in_flight: bool,
+    pub(super) last_was_heavy: bool,
+    pub(super) last_sent: Millis,
+    pub(super) pace: Pace,
+}
+
+impl Lanes {
+    fn lane(&mut self, job: &Job) -> &mut VecDeque<JobId> {
+        if job.weight() > HEAVY {
+            &mut self.heavy
+        } else if job.call.can_share_a_reply() {
+            &mut self.fresh
+        } else {
+            &mut self.urgent
+        }
+    }
+
+    pub(super) fn push(&mut self, id: JobId, job: &Job) {
+        self.lane(job).push_back(id);
+    }
+
+    /// For a job that has had its turn, and was not served.
+    pub(super) fn push_front(&mut self, id: JobId, job: &Job) {
+        self.lane(job).push_front(id);
+    }
+
+    pub(super) fn light(&self) -> usize {
+        self.urgent.len() + self.fresh.len()
+    }
+}
+
+/// The best that the store has done since the present backlog began. Taking the best means that a
+/// stall never has calls refused.
+#[derive(Default)]
+pub(super) struct Pace {
+    samples: u32,
+    micros_per_job: u64,
+}
+
+impl Pace {
+    /// Notes a batch that was as large as the store would take.
+    pub(super) fn sample(&mut self, jobs: usize, took: Millis) {
+        let Some(micros) = (took * 1000).checked_div(jobs as u64) else { return };
+        self.micros_per_job =
+            if self.samples == 0 { micros } else { self.micros_per_job.min(micros) };
+        self.samples = self.samples.saturating_add(1);
+    }
+
+    /// How many operations one batch in flight gets through in `span`, once that is known.
+    pub(super) fn capacity(&self, span: Millis) -> Option<usize> {
+        let jobs =
+            (span * 1000).checked_div(self.micros_per_job).filter(|_| self.samples >= SAMPLES)?;
+        jobs.try_into().ok()
+    }
+}

@@ -1,0 +1,151 @@
+//! Keys: what identifies an effect. `docs/keys.md` gives the format.
+
+pub(crate) mod canonical;
+pub(crate) mod fields;
+pub(crate) mod number;
+pub(crate) mod readable;
+pub(crate) mod recognize;
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::str::FromStr;
+
+use serde::Serialize;
+
+use self::fields::{Fields, Order};
+use self::readable::Abridgement;
+use crate::KeyHash;
+use crate::engine::error::{Error, ErrorKind};
+
+/// What identifies an effect: its name and its fields. It is displayed as its hash, in hex.
+///
+/// These are the attribute's keys, so a closure and a function with the same name and fields are
+/// one effect.
+///
+/// ```
+/// let key = idem_core::Key::builder("charge")
+///     .field("customer", "ana")
+///     .field("amount", &40.0)
+///     .build()?;
+/// assert_eq!(key.text(), r#"["charge",{"amount":40,"customer":"ana"}]"#);
+/// # Ok::<_, idem_core::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Key {
+    hash: KeyHash,
+    /// The effect's name, then the text.
+    buffer: Vec<u8>,
+    /// Where the text starts, and where its fields do.
+    text: usize,
+    fields: usize,
+    /// `None` where the fields are kept just as the text has them.
+    abridgement: Option<Box<Abridgement>>,
+}
+
+impl Key {
+    /// Starts a key for the effect called `effect`.
+    #[inline]
+    pub fn builder(effect: &str) -> KeyBuilder {
+        KeyBuilder(Fields::new(effect, Order::Any))
+    }
+
+    /// The effect's name.
+    #[must_use]
+    pub fn effect(&self) -> &str {
+        utf8(self.effect_bytes())
+    }
+
+    /// The canonical JSON text that is hashed. It holds every field's value, redacted or not.
+    #[must_use]
+    pub fn text(&self) -> &str {
+        utf8(&self.buffer[self.text..])
+    }
+
+    /// The SHA-256 of the text.
+    #[must_use]
+    pub fn hash(&self) -> KeyHash {
+        self.hash
+    }
+
+    pub(crate) fn effect_bytes(&self) -> &[u8] {
+        &self.buffer[..self.text]
+    }
+
+    /// The fields as a record keeps them: a JSON object.
+    #[inline]
+    pub(crate) fn readable(&self) -> &[u8] {
+        let fields = &self.buffer[self.fields..self.buffer.len() - 1];
+        self.abridgement.as_ref().map_or(fields, |abridgement| abridgement.of(fields, self.hash))
+    }
+}
+
+impl PartialEq for Key {
+    fn eq(&self, other: &Self) -> bool {
+        self.hash == other.hash
+    }
+}
+
+impl Eq for Key {}
+
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.hash.hash(state);
+    }
+}
+
+/// Reads 64 hex digits.
+impl FromStr for KeyHash {
+    type Err = Error;
+
+    fn from_str(hex: &str) -> Result<Self, Error> {
+        Self::from_hex(hex.trim())
+            .ok_or_else(|| Error::new(ErrorKind::InvalidInput, "a key is 64 hex digits"))
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.hash.fmt(f)
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Key").field(&self.effect()).field(&self.hash).finish()
+    }
+}
+
+/// Collects the fields of a [`Key`], in any order.
+#[derive(Debug)]
+#[must_use]
+pub struct KeyBuilder(Fields);
+
+impl KeyBuilder {
+    /// Adds a field. One that is `None` is left out.
+    #[inline]
+    pub fn field<T: Serialize + ?Sized>(mut self, name: &str, value: &T) -> Self {
+        self.0.field(name, value);
+        self
+    }
+
+    /// Adds a field that is hashed, but not stored readably.
+    pub fn redacted<T: Serialize + ?Sized>(mut self, name: &str, value: &T) -> Self {
+        self.0.redacted(name, value);
+        self
+    }
+
+    /// Finishes the key.
+    ///
+    /// # Errors
+    ///
+    /// [`BadKey`](crate::ErrorKind::BadKey), if a field cannot be encoded faithfully, two share a name,
+    /// or all are `None` or empty.
+    #[inline]
+    pub fn build(mut self) -> Result<Key, Error> {
+        self.0.build()
+    }
+}
+
+fn utf8(bytes: &[u8]) -> &str {
+    str::from_utf8(bytes).expect("only whole characters are written")
+}

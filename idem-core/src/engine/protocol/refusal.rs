@@ -1,0 +1,85 @@
+//! The reasons that a call is refused, and what each tells the user to do.
+
+use super::Request;
+use crate::engine::error::{Error, ErrorKind};
+use crate::engine::record::Record;
+use crate::store::StoreError;
+
+pub(crate) enum Refusal {
+    OtherFunction,
+    OtherArguments(Vec<String>),
+    Stale,
+    InDoubt,
+    /// `recover` found nothing, but the doubt is younger than a lease.
+    TooSoon,
+    InProgress,
+    Reentered,
+    Unreadable(String),
+    Store(StoreError),
+}
+
+impl Refusal {
+    pub(crate) fn into_error(self, request: &Request, met: Option<Record>) -> Error {
+        let key = request.key.hash();
+        let error =
+            |kind, predicate: &str| Error::about(kind, request.key.effect(), key, predicate);
+        let doubt = |advice: &str| {
+            let cause = met.as_ref().and_then(Record::doubt);
+            let cause = cause.map(|cause| format!(" ({cause})")).unwrap_or_default();
+            let text = format!("may have happened{cause}. {advice}: idem show {key}");
+            error(ErrorKind::InDoubt, &text)
+        };
+        let error = match self {
+            Self::OtherFunction => error(
+                ErrorKind::Mismatch,
+                "was taken by a function with another origin (module, `Self` type or type \
+                 parameters). If they are two effects, give one a new `name`. If the function \
+                 moved, give it its own bare name as `name`, which keeps its keys",
+            ),
+            Self::OtherArguments(names) => error(
+                ErrorKind::Mismatch,
+                &format!(
+                    "was taken by a call that differs in `{}`. If this is another effect, put \
+                     what differs in the key. If it makes no difference, put it in `skip`",
+                    names
+                        .iter()
+                        .map(|name| name.escape_debug().to_string())
+                        .collect::<Vec<_>>()
+                        .join("`, `")
+                ),
+            ),
+            Self::Stale => error(
+                ErrorKind::Stale,
+                "was done over 24 h ago, so this call could be a late retry or a new effect. Put \
+                 the period or an id in the key and say `ttl = \"forever\"`, or give a `ttl` after \
+                 which the effect may run again",
+            ),
+            Self::InDoubt => doubt(
+                "It will not run again until `recover`, `rerun_within` or an operator settles it",
+            ),
+            Self::TooSoon => doubt(
+                "`recover` found no trace of it, but the provider may still be working. Retry once \
+                 the doubt is a lease old, or look into it",
+            ),
+            Self::InProgress => error(
+                ErrorKind::InProgress,
+                "is running in another attempt, or in one that died less than a lease ago. Retry later, \
+                 or raise `wait`",
+            ),
+            Self::Reentered => error(
+                ErrorKind::InProgress,
+                "called itself with its own key, and would wait for ever. Give the inner call \
+                 another key",
+            ),
+            Self::Unreadable(why) => error(
+                ErrorKind::Unreadable,
+                &format!("is done and will not run again, but its value cannot be replayed: {why}"),
+            ),
+            Self::Store(cause) => {
+                error(ErrorKind::Store, &format!("could not use its store: {cause}"))
+                    .caused_by(cause)
+            }
+        };
+        error.meeting(met)
+    }
+}

@@ -1,0 +1,299 @@
+//! The state machine: pure functions of a record, a request and the time that the record was read.
+//!
+//! ```text
+//!            reserve              Ok
+//!   free ─────────────▶ running ──────▶ done ──(ttl)──▶ free
+//!     ▲                  │ │ ▲
+//!     └── did nothing ───┘ │ └── recover, rerun_within
+//!                          ▼                  │
+//!                       in doubt ─────────────┘
+//! ```
+//!
+//! A lease never makes a key free. It only tells running from in doubt, so safety does not rest on
+//! any clock: a slow holder is at worst doubted, and its result still lands.
+
+use std::sync::LazyLock;
+
+use super::{Ending, Leasing, Refusal, Request};
+use crate::engine::record::format::{AT_WRITE, Head, Parts, Retention, Stage};
+use crate::engine::record::history::{EventKind, History};
+use crate::engine::record::{Record, State};
+use crate::engine::time::{DAY, LONGEST, Millis};
+use crate::engine::value::{Encoding, Value};
+use crate::store::{Version, Write};
+
+/// How long a released key keeps its row, so that a delayed reservation finds it taken.
+const FENCE_LIFE: Millis = 60 * 60 * 1000;
+
+static HOST: LazyLock<String> =
+    LazyLock::new(|| hostname::get().unwrap_or_default().to_string_lossy().into_owned());
+
+pub(crate) enum Decision {
+    Reserve,
+    Replay,
+    Wait,
+    Refuse(Refusal),
+}
+
+/// What a call does on meeting `record`. `alive` is the token of an attempt that this process knows
+/// to be at work on the key, however long ago it could last renew its lease.
+pub(crate) fn decide(record: &Record, request: &Request, alive: Option<u64>) -> Decision {
+    let is_alive = record.head().stage == Stage::Running && alive == Some(record.head().owner);
+    let state = if is_alive { State::Running } else { record.state_under(request.retention) };
+    if state != State::Free
+        && let Some(mismatch) = mismatch(record, request)
+    {
+        return Decision::Refuse(mismatch);
+    }
+    match state {
+        State::Free => Decision::Reserve,
+        State::Done if is_stale(record, request) => Decision::Refuse(Refusal::Stale),
+        State::Done => Decision::Replay,
+        State::Running => Decision::Wait,
+        State::InDoubt if request.recovers || may_rerun(record, request) => Decision::Reserve,
+        State::InDoubt => Decision::Refuse(Refusal::InDoubt),
+    }
+}
+
+fn mismatch(record: &Record, request: &Request) -> Option<Refusal> {
+    let (theirs, ours) = (record.head().origin, request.origin);
+    if theirs != 0 && ours != 0 && theirs != ours {
+        return Some(Refusal::OtherFunction);
+    }
+    let names = request.checks.differences(record.parts().checks);
+    (!names.is_empty()).then_some(Refusal::OtherArguments(names))
+}
+
+fn is_stale(record: &Record, request: &Request) -> bool {
+    record.retention_or(request.retention) == Retention::Unstated && record.time_in_state() > DAY
+}
+
+fn may_rerun(doubt: &Record, request: &Request) -> bool {
+    let elapsed = doubt.now().saturating_sub(doubt.head().started);
+    request.rerun_within.is_some_and(|window| elapsed <= window)
+}
+
+/// Whether the body may run, should `recover` find no trace of the effect. Until the doubt is a
+/// lease old, the provider may still be working on it.
+pub(super) fn may_run_unfound(doubt: &Record, request: &Request, leasing: Leasing) -> bool {
+    doubt.time_in_state() >= leasing.lease || may_rerun(doubt, request)
+}
+
+/// Whether the attempt with `token` may still write over `record`. An operator who cleared the key
+/// is overruled by an attempt that turns out to be alive, or to have acted.
+pub(super) fn may_conclude(record: &Record, token: u64, ending: Option<&Ending>) -> bool {
+    let head = record.head();
+    match ending {
+        // Its own write, whose reply was lost. Writing it again proves that it is durable.
+        Some(Ending::Done(..)) if record.version().token() == token => true,
+        _ if head.owner != token => false,
+        Some(Ending::Released | Ending::Withdrawn) => head.stage.is_unsettled(),
+        _ => true,
+    }
+}
+
+/// A record to write, still without its fence.
+pub(crate) struct Draft {
+    unsettled: bool,
+    life: Option<Millis>,
+    data: Vec<u8>,
+}
+
+impl Draft {
+    /// `now` matters only to a done record whose completion was an earlier write.
+    #[inline]
+    fn of(mut parts: Parts<'_>, now: Millis) -> Self {
+        let head = &mut parts.head;
+        if head.erased {
+            head.encoding = Encoding::Absent;
+            (parts.fields, parts.value) = (b"{}", b"");
+            if head.stage.is_done() {
+                // A short value can be guessed from its hash, and no call can replay or run now.
+                parts.checks = b"";
+            }
+        }
+        let age = if head.since == AT_WRITE { 0 } else { now.saturating_sub(head.since) };
+        let ttl = head.retention.span().filter(|_| head.stage.is_done());
+        let (unsettled, life) = (head.stage.is_unsettled(), ttl.map(|ttl| ttl.saturating_sub(age)));
+        Self { unsettled, life, data: parts.encode() }
+    }
+
+    #[inline]
+    pub(crate) fn fenced(self, expected: Option<Version>, version: Version) -> Write {
+        Write {
+            expected,
+            version,
+            unsettled: self.unsettled,
+            life: self.life,
+            data: self.data.into(),
+        }
+    }
+}
+
+/// The record that reserves the key in place of `prior`.
+pub(super) fn reserve(
+    prior: Option<&Record>,
+    request: &Request,
+    leasing: Leasing,
+    token: u64,
+) -> Draft {
+    let mut parts = first_attempt(prior, request, leasing, token);
+    let Some(prior) = prior.filter(|prior| has_a_past(prior)) else { return Draft::of(parts, 0) };
+
+    let old = prior.parts();
+    parts.head.attempts = old.head.attempts.saturating_add(1);
+    parts.head.started = old.head.started;
+    if old.head.stage.is_unsettled() {
+        // The call that is in doubt remains the one that others are compared with.
+        (parts.checks, parts.head.origin) = (old.checks, old.head.origin);
+        parts.head.erased = old.head.erased;
+    }
+    let mut history = History::of(&old, prior.now());
+    history.push(prior.now(), EventKind::Reserved, parts.head.attempts, &HOST, "");
+    Draft::of(Parts { history: &history.encode(), ..parts }, 0)
+}
+
+/// A reservation that starts clean.
+#[inline]
+fn first_attempt<'a>(
+    prior: Option<&Record>,
+    request: &'a Request,
+    leasing: Leasing,
+    token: u64,
+) -> Parts<'a> {
+    Parts {
+        head: Head {
+            owner: token,
+            attempts: 1,
+            lease: if leasing.local { LONGEST } else { leasing.lease },
+            retention: request.retention,
+            origin: request.origin,
+            ..Head::new(Stage::Running, generation(prior, request, token))
+        },
+        effect: request.key.effect_bytes(),
+        fields: request.key.readable(),
+        checks: request.checks.as_bytes(),
+        host: if leasing.local { b"" } else { HOST.as_bytes() },
+        history: b"",
+        value: b"",
+    }
+}
+
+/// Whether the next attempt continues this record's story, instead of starting clean.
+fn has_a_past(record: &Record) -> bool {
+    let stage = record.head().stage;
+    stage.is_unsettled() || stage == Stage::Cleared
+}
+
+/// An effect without a `ttl` happens once, so it needs no generation, and its provider key is the
+/// same even if the store forgets it.
+#[inline]
+fn generation(prior: Option<&Record>, request: &Request, token: u64) -> u64 {
+    match prior.map(Record::head) {
+        Some(head) if !head.stage.is_done() => head.generation,
+        None if request.retention.span().is_none() => 0,
+        _ => token,
+    }
+}
+
+/// `held`, with its lease begun anew.
+pub(super) fn renew(held: &Record) -> Draft {
+    Draft::of(advance(held.parts(), Stage::Running), 0)
+}
+
+/// `held`, done.
+#[inline]
+pub(super) fn complete(held: Parts<'_>, stage: Stage, value: &Value) -> Draft {
+    let mut parts = advance(held, stage);
+    parts.head = Head { owner: 0, lease: 0, ..parts.head };
+    (parts.head.encoding, parts.value) = (value.encoding, &value.bytes);
+    Draft::of(parts, 0)
+}
+
+/// `held`, in doubt.
+pub(super) fn doubt(held: &Record, stage: Stage) -> Draft {
+    Draft::of(advance(held.parts(), stage), 0)
+}
+
+#[inline]
+fn advance(parts: Parts<'_>, stage: Stage) -> Parts<'_> {
+    Parts { head: Head { stage, since: AT_WRITE, logged: false, ..parts.head }, ..parts }
+}
+
+/// The key as it was before an attempt that did nothing: free, or still in doubt. `held` is missing
+/// where the reservation was never seen to land.
+pub(super) fn undo(
+    held: Option<&Record>,
+    prior: Option<&Record>,
+    ran: bool,
+    request: &Request,
+    leasing: Leasing,
+    token: u64,
+) -> Draft {
+    let Some(prior) = prior.filter(|prior| has_a_past(prior)) else {
+        // The row also keeps the generation, so that a retry gives its provider the same key.
+        let fence = if leasing.local { 0 } else { FENCE_LIFE };
+        let life = fence.max(request.retention.span().unwrap_or(0));
+        return blank(generation(prior, request, token), life);
+    };
+
+    let mut parts = prior.parts();
+    parts.head.erased |= held.is_some_and(Record::is_erased);
+    let Some(held) = held.filter(|_| ran) else { return Draft::of(parts, 0) };
+    let mut history = History::before_stage(&held.parts());
+    history.push(held.now(), EventKind::Released, held.attempts(), "", "");
+    parts.head = Head { attempts: held.attempts(), logged: true, ..parts.head };
+    Draft::of(Parts { history: &history.encode(), ..parts }, 0)
+}
+
+/// A free record that says nothing of the effect, and may be purged after `life`.
+pub(crate) fn blank(generation: u64, life: Millis) -> Draft {
+    let parts = Parts::new(Head::new(Stage::Released, generation), b"", [0; 6]);
+    Draft { life: Some(life), ..Draft::of(parts, 0) }
+}
+
+/// A row that idem keeps for itself. It is a free record, so that no listing shows it.
+pub(crate) fn note(name: &str, life: Option<Millis>) -> Draft {
+    let parts = Parts::new(Head::new(Stage::Released, 0), b"", [0; 6]);
+    Draft { life, ..Draft::of(Parts { effect: name.as_bytes(), ..parts }, 0) }
+}
+
+/// Why an operator may not say that the effect of `record` happened, or that it did not.
+pub(crate) fn unresolvable(record: &Record, happened: bool) -> Option<&'static str> {
+    match record.head().stage {
+        Stage::Completed | Stage::Recovered if !happened => {
+            Some("is known to have happened. Its value can be corrected, but it cannot run again")
+        }
+        stage if stage.is_done() && happened && record.is_erased() => {
+            Some("was erased, and keeps no value")
+        }
+        _ => None,
+    }
+}
+
+/// `record`, settled by an operator: done with `value`, or free without one.
+pub(crate) fn resolve(record: &Record, value: Option<&Value>, by: &str, reason: &str) -> Draft {
+    let stage = if value.is_some() { Stage::Resolved } else { Stage::Cleared };
+    let mut history = History::of(&record.parts(), record.now());
+    let by = format!("{by}@{}", *HOST);
+    history.push(record.now(), EventKind::ending(stage), record.attempts(), &by, reason);
+
+    let mut parts = advance(record.parts(), stage);
+    parts.head.logged = true;
+    (parts.head.encoding, parts.value) = (Encoding::Absent, b"");
+    if let Some(value) = value {
+        (parts.head.owner, parts.head.encoding, parts.value) = (0, value.encoding, &value.bytes);
+        if record.head().stage.is_done() {
+            // A correction is not a new completion, and must not restart the `ttl`.
+            parts.head.since = record.head().since;
+        }
+    }
+    Draft::of(Parts { history: &history.encode(), ..parts }, record.now())
+}
+
+/// `record`, without its fields or its value. The mark stays through every later write to it.
+pub(crate) fn erase(record: &Record) -> Draft {
+    let mut parts = record.parts();
+    parts.head.erased = true;
+    Draft::of(parts, record.now())
+}

@@ -1,0 +1,241 @@
+//! One call at a time, reply by reply.
+
+use std::sync::Arc;
+
+use super::rules;
+use super::{Call, Ending, Leasing, Request, Step};
+use crate::back::memory::Memory;
+use crate::engine::key::Key;
+use crate::engine::record::format::{Retention, Stage};
+use crate::engine::record::history::EventKind;
+use crate::engine::record::{Record, State};
+use crate::engine::time::Millis;
+use crate::engine::value::{Encoding, Value};
+use crate::store::{Applied, Op, Reply, Row, StoreError, Verdict, Version, Write};
+
+const LEASE: Millis = 1_000;
+
+struct Bench {
+    store: Memory,
+    now: Millis,
+}
+
+fn key() -> Key {
+    Key::builder("pay").field("id", &1).build().unwrap()
+}
+
+fn call(retention: Retention) -> Call {
+    let request = Request { retention, rerun_within: Some(Millis::MAX), ..Request::new(key()) };
+    Call::new(Arc::new(request), Leasing { lease: LEASE, local: false })
+}
+
+fn success(size: usize) -> Ending {
+    Ending::Done(Stage::Completed, Value { encoding: Encoding::MessagePack, bytes: vec![7; size] })
+}
+
+/// Answers the call's next operation without applying it.
+fn answer(call: &mut Call, applied: Result<Applied, StoreError>) -> Result<Step, StoreError> {
+    let op = call.op();
+    call.observe(op, applied.map(|applied| Reply::new(5_000, applied)))
+}
+
+impl Bench {
+    fn new() -> Self {
+        Self { store: Memory::new(1), now: 5_000 }
+    }
+
+    fn step(&self, call: &mut Call) -> Step {
+        let op = call.op();
+        let reply = self.store.apply_at(&op, self.now);
+        call.observe(op, reply).unwrap()
+    }
+
+    fn run(&self, call: &mut Call) -> Step {
+        std::iter::repeat_with(|| self.step(call))
+            .take(9)
+            .find(|step| !matches!(step, Step::Again))
+            .unwrap()
+    }
+
+    fn holder(&self, retention: Retention) -> Call {
+        let mut call = call(retention);
+        assert!(matches!(self.run(&mut call), Step::Granted(_)));
+        call
+    }
+
+    fn end(&self, mut call: Call, ending: Ending) -> Step {
+        assert!(call.end(ending));
+        self.run(&mut call)
+    }
+
+    fn record(&self) -> Option<Record> {
+        let key = key().hash();
+        let Applied::Found(row) =
+            self.store.apply_at(&Op { key, write: None }, self.now).unwrap().applied
+        else {
+            unreachable!("it is a read")
+        };
+        row.map(|row| Record::decode(key, row, self.now).unwrap())
+    }
+
+    /// Lets the lease lapse, and has an operator say that the effect did not happen.
+    fn clear(&mut self) {
+        self.now += LEASE;
+        let record = self.record().unwrap();
+        let write = rules::resolve(&record, None, "sam", "checked")
+            .fenced(Some(record.version()), Version::new(1, 9));
+        self.store.apply_at(&Op { key: record.key(), write: Some(write) }, self.now).unwrap();
+    }
+
+    fn history(&self) -> Vec<EventKind> {
+        self.record().unwrap().history().into_iter().map(|event| event.kind).collect()
+    }
+}
+
+#[test]
+fn only_a_reservation_that_may_have_landed_is_taken_back_or_kept_from_sharing() {
+    for (error, may_have_landed) in
+        [(StoreError::unknown(""), true), (StoreError::refused(""), false)]
+    {
+        let mut call = call(Retention::Forever);
+        assert!(answer(&mut call, Err(error)).is_err());
+        assert_eq!(call.can_share_a_reply(), !may_have_landed);
+        assert_eq!(call.end(Ending::Withdrawn), may_have_landed);
+    }
+
+    let (bench, mut waiter) = (Bench::new(), call(Retention::Forever));
+    assert!(!bench.holder(Retention::Forever).can_share_a_reply());
+    assert!(matches!(bench.run(&mut waiter), Step::Wait));
+    assert!(answer(&mut waiter, Err(StoreError::unknown("a read"))).is_err());
+    assert!(!waiter.end(Ending::Withdrawn));
+}
+
+#[test]
+fn a_locked_key_is_running_to_a_seeker_and_busy_to_its_holder() {
+    assert!(matches!(answer(&mut call(Retention::Forever), Ok(Applied::Locked)), Ok(Step::Wait)));
+    let refusal = answer(&mut Bench::new().holder(Retention::Forever), Ok(Applied::Locked));
+    assert!(refusal.is_err_and(|error| error.verdict() == Verdict::Busy));
+}
+
+#[test]
+fn a_holder_that_was_overtaken_keeps_holding_and_only_its_success_is_reported_lost() {
+    for ending in [success(1), Ending::Released] {
+        let mut bench = Bench::new();
+        let mut slow = bench.holder(Retention::Forever);
+        assert!(matches!(bench.step(&mut slow), Step::Holding));
+        bench.now += LEASE;
+        bench.holder(Retention::Forever);
+        assert!(matches!(bench.step(&mut slow), Step::Holding));
+        let is_success = matches!(ending, Ending::Done(..));
+        assert_eq!(matches!(bench.end(slow, ending), Step::Superseded), is_success);
+    }
+}
+
+#[test]
+fn a_result_whose_reply_was_lost_is_written_again_and_not_reported_lost() {
+    let bench = Bench::new();
+    let mut call = bench.holder(Retention::Forever);
+    call.end(success(1));
+    let op = call.op();
+    bench.store.apply_at(&op, bench.now).unwrap();
+    assert!(call.observe(op, Err(StoreError::unknown("lost"))).is_err());
+    assert!(matches!(bench.run(&mut call), Step::Ended) && !call.gave_up_its_value());
+    let record = bench.record().unwrap();
+    assert_eq!((record.revision(), record.head().owner, record.head().lease), (4, 0, 0));
+}
+
+#[test]
+fn a_large_value_is_given_up_after_three_failures_between_good_writes() {
+    let bench = Bench::new();
+    let mut call = bench.holder(Retention::Forever);
+    call.end(success(64 << 10));
+    for _ in 0..3 {
+        assert!(
+            !call.gave_up_its_value() && answer(&mut call, Err(StoreError::refused(""))).is_err()
+        );
+        assert!(matches!(bench.step(&mut call), Step::Again));
+    }
+    assert!(matches!(bench.step(&mut call), Step::Ended) && call.gave_up_its_value());
+    assert_eq!(bench.record().unwrap().head().encoding, Encoding::TooLarge);
+}
+
+#[test]
+fn a_release_writes_nothing_over_a_forgotten_or_a_cleared_key() {
+    let (mut bench, forgetful) = (Bench::new(), Bench::new());
+    forgetful.end(bench.holder(Retention::Forever), Ending::Released);
+    assert!(forgetful.record().is_none());
+
+    bench.now += LEASE;
+    let call = bench.holder(Retention::Forever);
+    bench.clear();
+    bench.end(call, Ending::Released);
+    assert_eq!(bench.record().unwrap().state(), State::Free);
+}
+
+#[test]
+fn a_late_success_follows_the_operators_word_in_the_history() {
+    let mut bench = Bench::new();
+    let call = bench.holder(Retention::Forever);
+    bench.clear();
+    bench.end(call, success(1));
+    assert_eq!(bench.history()[2..], [EventKind::NotHappened, EventKind::Completed]);
+}
+
+#[test]
+fn a_released_key_keeps_its_row_for_an_hour() {
+    let bench = Bench::new();
+    bench.end(bench.holder(Retention::Forever), Ending::Released);
+    assert_eq!(
+        [3_599_999, 3_600_000].map(|later| bench.store.purge_at(1, bench.now + later)),
+        [0, 1]
+    );
+}
+
+#[test]
+fn a_key_whose_ttl_ran_out_starts_clean_and_only_such_keys_have_a_generation() {
+    let mut bench = Bench::new();
+    bench.end(bench.holder(Retention::For(10)), success(1));
+    bench.now += 10;
+    bench.holder(Retention::For(10));
+    assert_eq!(
+        (bench.history(), bench.record().unwrap().attempts()),
+        (vec![EventKind::Reserved], 1)
+    );
+
+    let lasting = Bench::new();
+    lasting.holder(Retention::Unstated);
+    assert_eq!(lasting.record().unwrap().attempt().key(), key().to_string());
+}
+
+#[test]
+fn a_large_value_that_has_landed_is_never_turned_back_into_running() {
+    let bench = Bench::new();
+    let mut call = bench.holder(Retention::Forever);
+    call.end(success(64 << 10));
+    let op = call.op();
+    bench.store.apply_at(&op, bench.now).unwrap();
+    assert!(call.observe(op, Err(StoreError::unknown("lost"))).is_err());
+    assert!(matches!(bench.step(&mut call), Step::Again), "it finds its own result");
+
+    assert!(answer(&mut call, Err(StoreError::unknown("the rewrite fails"))).is_err());
+    bench.step(&mut call);
+    assert_eq!(bench.record().unwrap().state(), State::Done);
+}
+
+#[test]
+fn erasing_a_done_record_drops_the_hashes_of_its_arguments() {
+    let (bench, mut request) = (Bench::new(), Request::new(key()));
+    request.checks.add_bytes(key().hash(), "card", b"4242");
+    let mut call = Call::new(Arc::new(request), Leasing { lease: LEASE, local: false });
+    bench.run(&mut call);
+    let hashes_after_erasing = || {
+        let record = bench.record().unwrap();
+        let Write { version, data, .. } = rules::erase(&record).fenced(None, record.version());
+        let erased =
+            Record::decode(record.key(), Row { version, written_at: bench.now, data }, bench.now);
+        !erased.unwrap().parts().checks.is_empty()
+    };
+    assert!(hashes_after_erasing(), "an unsettled record must still refuse another payload");
+    bench.end(call, success(1));
+    assert!(!hashes_after_erasing());
+}

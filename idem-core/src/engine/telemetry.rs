@@ -1,0 +1,84 @@
+//! Spans, events and metrics. They carry names and hashes, never values.
+
+use std::time::Instant;
+
+use tracing::level_filters::LevelFilter;
+use tracing::{Level, Span, field};
+
+use crate::engine::error::{Error, ErrorKind};
+use crate::engine::key::Key;
+use crate::store::StoreError;
+
+/// Where another crate turns on tracing's `log` feature, even a disabled span is costly to make and
+/// to record to. Hence the tests here and below.
+#[inline]
+pub(crate) fn span(key: &Key) -> Span {
+    if LevelFilter::current() >= Level::INFO { enabled_span(key) } else { Span::none() }
+}
+
+fn enabled_span(key: &Key) -> Span {
+    let (outcome, attempt) = (field::Empty, field::Empty);
+    tracing::info_span!(target: "idem", "effect", effect = key.effect(), %key, outcome, attempt)
+}
+
+/// Every call that has a key and a store ends in one of these.
+pub(crate) fn outcome(span: &Span, key: &Key, outcome: &'static str, attempt: u32) {
+    if !span.is_disabled() {
+        span.record("outcome", outcome).record("attempt", attempt);
+    }
+    tracing::debug!(target: "idem", parent: span, effect = key.effect(), %key, outcome, attempt, "call ended");
+    #[cfg(feature = "metrics")]
+    metrics::counter!("idem_calls_total", "effect" => key.effect().to_owned(), "outcome" => outcome)
+        .increment(1);
+}
+
+pub(crate) fn refused(span: &Span, key: &Key, error: &Error) {
+    let name = match error.kind() {
+        ErrorKind::InProgress => "in_progress",
+        ErrorKind::InDoubt => "in_doubt",
+        ErrorKind::Mismatch => "mismatch",
+        ErrorKind::Stale => "stale",
+        ErrorKind::Unreadable => "unreadable",
+        ErrorKind::BadKey | ErrorKind::InvalidInput | ErrorKind::NoStore | ErrorKind::Store => {
+            "store_error"
+        }
+    };
+    let attempt = error.record().map_or(0, crate::Record::attempts);
+    if error.kind() == ErrorKind::InDoubt {
+        // The process that died could not say so. This is the first that anyone hears of it.
+        doubt(span, key, attempt, error);
+    }
+    outcome(span, key, name, attempt);
+}
+
+pub(crate) fn doubt(span: &Span, key: &Key, attempt: u32, cause: &dyn std::fmt::Display) {
+    let effect = key.effect();
+    tracing::warn!(target: "idem", parent: span, effect, %key, attempt, %cause, "effect in doubt");
+}
+
+pub(crate) fn unstored(span: &Span, key: &Key, cause: &str) {
+    tracing::error!(
+        target: "idem", parent: span, effect = key.effect(), %key, cause,
+        "result not stored"
+    );
+}
+
+pub(crate) fn deferred(span: &Span, key: &Key, cause: &Error) {
+    tracing::warn!(
+        target: "idem", parent: span, effect = key.effect(), %key, %cause,
+        "outcome not stored yet: retrying in the background"
+    );
+}
+
+pub(crate) fn lost(cause: &StoreError) {
+    tracing::error!(target: "idem", %cause, "store lost");
+}
+
+#[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
+pub(crate) fn batch(size: usize, start: Instant) {
+    #[cfg(feature = "metrics")]
+    {
+        metrics::histogram!("idem_store_seconds").record(start.elapsed());
+        metrics::histogram!("idem_batch_size").record(u32::try_from(size).unwrap_or(u32::MAX));
+    }
+}

@@ -1,0 +1,55 @@
+//! What the attribute's expansion calls. It is not public API.
+
+mod probe;
+mod types;
+
+pub use std::any::{type_name, type_name_of_val};
+pub use std::ops::ControlFlow::{Break, Continue};
+pub use std::option::Option::{self, None, Some};
+pub use std::pin::pin;
+pub use std::result::Result::{Err, Ok};
+pub use std::time::Duration;
+
+pub use self::probe::{Accounted, Probe, Unaccounted};
+pub use self::types::{FromIdem, Storable, types};
+pub use crate::engine::call::carry::{Keep, carry};
+pub use crate::engine::call::plan::Plan;
+pub use crate::engine::call::run::Run;
+pub use crate::engine::call::transaction::TxCall;
+pub use crate::engine::compare::origin::Origin;
+pub use crate::engine::key::canonical::{Exemption, Use};
+pub use crate::engine::key::fields::{Fields, Order};
+pub use crate::engine::sync::block_on;
+
+/// The traits that method lookup chooses between.
+pub mod lookup {
+    pub use super::probe::{ProbeData as _, ProbeIdem as _, ProbeMutable as _, ProbeOther as _};
+    pub use super::types::{HasEquality as _, LacksEquality as _, LocalError as _, SendError as _};
+}
+
+/// Calls a sync body. Being passed as `FnOnce` lets the closure return what it borrows.
+pub fn call<R>(body: impl FnOnce() -> R) -> R {
+    body()
+}
+
+/// Gives its first block if the `tokio` feature is on, and its second if not. The attribute cannot
+/// see this crate's features itself.
+#[cfg(feature = "tokio")]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __idem_needs_tokio {
+    ($on:tt $off:tt) => {
+        $on
+    };
+}
+
+#[cfg(not(feature = "tokio"))]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __idem_needs_tokio {
+    ($on:tt $off:tt) => {
+        $off
+    };
+}
+
+pub use __idem_needs_tokio;

@@ -1,0 +1,249 @@
+//! [`Effect`], for effects that are named at run time, and the types that record its options.
+
+mod options;
+mod transaction;
+
+use std::ops::ControlFlow::Break;
+use std::pin::pin;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub use self::options::{ByFailure, DoubtIf, Judges, NoRecover, Recovers, RecoversAsync};
+use crate::engine::call::carry::Keep;
+use crate::engine::call::codec::Codec;
+use crate::engine::call::plan::Plan;
+use crate::engine::call::run::Run;
+use crate::engine::sync::block_on;
+use crate::{Attempt, Error, Idem, Key, OnError, Record, Reservation, Reserved};
+
+/// An effect that is named at run time, such as an agent's tool call.
+///
+/// It has the options of [`#[idempotent]`](macro@crate::idempotent), and the same keys. It cannot
+/// see the closure's arguments, so it compares only what is passed to [`check`](Self::check).
+///
+/// ```
+/// use idem_core::{Effect, Idem, Key, OnError};
+///
+/// let idem = Idem::open("memory:")?;
+/// let send = || {
+///     let key = Key::builder("send_email").field("to", "ana@example.com").build()?;
+///     Effect::new(key)
+///         .store(&idem)
+///         .on_error(OnError::Doubt)
+///         .run(|_attempt| std::io::Result::Ok("message-1".to_owned()))
+/// };
+/// assert!(!send()?.replayed());
+/// assert!(send()?.replayed());
+/// # Ok::<_, std::io::Error>(())
+/// ```
+#[derive(Debug)]
+#[must_use = "an effect does nothing until it is run"]
+pub struct Effect<J = ByFailure, R = NoRecover> {
+    plan: Plan,
+    judge: J,
+    recover: R,
+}
+
+/// The value of an [`Effect`], and where it came from.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Outcome<T> {
+    /// What the body or `recover` returned, now or the first time.
+    pub value: T,
+    /// The record that was replayed, if one was.
+    pub replay: Option<Record>,
+}
+
+impl<T> Outcome<T> {
+    /// Whether the value came from the store.
+    pub fn replayed(&self) -> bool {
+        self.replay.is_some()
+    }
+}
+
+impl Effect {
+    /// The effect that `key` identifies, with the default options.
+    pub fn new(key: Key) -> Self {
+        Self { plan: Plan::new(Ok(key)), judge: ByFailure, recover: NoRecover }
+    }
+
+    /// Reserves the key, for a caller who does the effect itself and then says how it ended. Every
+    /// other way of running an effect is built on this.
+    ///
+    /// ```
+    /// use idem_core::{Effect, Idem, Key, Reserved};
+    ///
+    /// async fn send(idem: &Idem, to: &str) -> Result<String, idem_core::Error> {
+    ///     let key = Key::builder("send_email").field("to", to).build()?;
+    ///     match Effect::new(key).store(idem).reserve().await? {
+    ///         Reserved::Replay(replay) => replay.value(),
+    ///         Reserved::Held(reservation) => {
+    ///             let id = format!("message {}", reservation.attempt().key());
+    ///             reservation.complete(&id).await;
+    ///             Ok(id)
+    ///         }
+    ///     }
+    /// }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Any reason why the effect can neither run nor replay.
+    pub async fn reserve(self) -> Result<Reserved, Error> {
+        Reservation::reserve(self.plan.start()?).await
+    }
+
+    /// [`reserve`](Self::reserve), for sync code.
+    ///
+    /// # Errors
+    ///
+    /// As for `reserve`.
+    pub fn reserve_blocking(self) -> Result<Reserved, Error> {
+        block_on(self.reserve())
+    }
+}
+
+impl<J, R> Effect<J, R> {
+    /// Uses this store, instead of the thread's or the installed one.
+    pub fn store(mut self, idem: &Idem) -> Self {
+        self.plan.store(idem);
+        self
+    }
+
+    /// Refuses a call with the same key whose `name` has another value.
+    pub fn check<T: Serialize + ?Sized>(mut self, name: &str, value: &T) -> Self {
+        self.plan.check(name, Some(value), &[]);
+        self
+    }
+
+    /// [`check`](Self::check), for bytes that are compared just as they are, such as a request's body.
+    pub fn check_bytes(mut self, name: &str, bytes: &[u8]) -> Self {
+        self.plan.check_bytes(name, bytes);
+        self
+    }
+
+    /// Lets the effect run again this long after it completes.
+    pub fn ttl(mut self, ttl: Duration) -> Self {
+        self.plan.ttl(Some(ttl));
+        self
+    }
+
+    /// Replays for good, like `ttl = "forever"`.
+    pub fn forever(mut self) -> Self {
+        self.plan.ttl(None);
+        self
+    }
+
+    /// How long to wait for a running duplicate. The default is 10 s.
+    pub fn wait(mut self, wait: Duration) -> Self {
+        self.plan.wait(wait);
+        self
+    }
+
+    /// Runs an in-doubt effect again, at most this long after its first attempt.
+    pub fn rerun_within(mut self, window: Duration) -> Self {
+        self.plan.rerun_within(window);
+        self
+    }
+
+    /// Says what every failure means, in place of [`Failure`](crate::Failure).
+    pub fn on_error(self, on_error: OnError) -> Effect<OnError, R> {
+        Effect { plan: self.plan, judge: on_error, recover: self.recover }
+    }
+
+    /// Says which failures may have acted, in place of [`Failure`](crate::Failure).
+    pub fn doubt_if<E, F: FnOnce(&E) -> bool>(self, may_have_happened: F) -> Effect<DoubtIf<F>, R> {
+        Effect { plan: self.plan, judge: DoubtIf(may_have_happened), recover: self.recover }
+    }
+
+    /// Asks whether an in-doubt effect happened. It gives a `Result<Option<T>, E>`, or for
+    /// [`run_async`](Self::run_async) a future of one.
+    pub fn recover<F: FnOnce(Attempt) -> O, O>(mut self, ask: F) -> Effect<J, F> {
+        self.plan.recovers();
+        Effect { plan: self.plan, judge: self.judge, recover: ask }
+    }
+
+    /// Runs `body` once, or replays its value.
+    ///
+    /// # Errors
+    ///
+    /// The body's error, or an [`Error`] converted into one.
+    pub fn run<T, E>(self, body: impl FnOnce(Attempt) -> Result<T, E>) -> Result<Outcome<T>, E>
+    where
+        T: Serialize + DeserializeOwned,
+        E: From<Error>,
+        J: Judges<E>,
+        R: Recovers<T, E>,
+    {
+        let run = Run::new(self.plan, Codec::new(), E::from)?;
+        let recover = async |attempt| self.recover.ask(attempt);
+        block_on(finish(run, self.judge, recover, async |attempt| body(attempt)))
+    }
+
+    /// [`run`](Self::run), for a future. It works on any executor.
+    ///
+    /// # Errors
+    ///
+    /// As for `run`.
+    pub async fn run_async<T, E, F>(self, body: impl FnOnce(Attempt) -> F) -> Result<Outcome<T>, E>
+    where
+        F: Future<Output = Result<T, E>>,
+        T: Serialize + DeserializeOwned,
+        E: From<Error>,
+        J: Judges<E>,
+        R: RecoversAsync<T, E>,
+    {
+        let run = Run::new(self.plan, Codec::new(), E::from)?;
+        finish(run, self.judge, |attempt| self.recover.ask(attempt), body).await
+    }
+
+    /// [`run_async`](Self::run_async), but once started it finishes on tokio even if it is dropped.
+    ///
+    /// # Errors
+    ///
+    /// As for `run`.
+    #[cfg(feature = "tokio")]
+    pub async fn run_detached<T, E, F>(
+        self,
+        body: impl FnOnce(Attempt) -> F + Send + 'static,
+    ) -> Result<Outcome<T>, E>
+    where
+        F: Future<Output = Result<T, E>> + Send + 'static,
+        T: Serialize + DeserializeOwned + Send + 'static,
+        E: From<Error> + Send + 'static,
+        J: Judges<E> + Send + 'static,
+        R: RecoversAsync<T, E, Answer: Send + 'static> + Send + 'static,
+    {
+        let run = Run::new(self.plan, Codec::new(), E::from)?;
+        let (detacher, recover) = (run.detacher()?, self.recover);
+        detacher.detach(finish(run, self.judge, move |attempt| recover.ask(attempt), body)).await
+    }
+}
+
+async fn finish<T, E, Ask, Body>(
+    mut run: Run<T, E>,
+    judge: impl Judges<E>,
+    recover: impl FnOnce(Attempt) -> Ask,
+    body: impl FnOnce(Attempt) -> Body,
+) -> Result<Outcome<T>, E>
+where
+    Ask: Future<Output = Result<Option<T>, E>>,
+    Body: Future<Output = Result<T, E>>,
+{
+    let mut replay = None;
+    if let Break(result) = run.reserve_with(|record| replay = Some(record)).await {
+        return result.map(|value| Outcome { value, replay });
+    }
+    // Each closure is called inside its future, so that what it does before its first await counts.
+    let attempt = run.attempt();
+    let asker = attempt.clone();
+    if let Break(result) = run.recover(Keep, pin!(async { recover(asker).await })).await {
+        return result.map(|value| Outcome { value, replay });
+    }
+    let value = run
+        .body(Keep, |error| judge.may_have_happened(error), pin!(async { body(attempt).await }))
+        .await?;
+    Ok(Outcome { value, replay })
+}

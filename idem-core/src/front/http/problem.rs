@@ -1,0 +1,112 @@
+//! The layer's own answers, as RFC 9457 problem details.
+
+use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::{HeaderValue, Response, StatusCode};
+use serde_json::json;
+
+use super::body::Body;
+use crate::{Error, ErrorKind};
+
+pub(super) enum Problem {
+    MissingKey,
+    BadKey(&'static str),
+    UnknownCaller,
+    TooLarge(usize),
+    BrokenBody,
+    Refused(Error),
+}
+
+impl Problem {
+    /// The status, the name of the type, the title and the detail.
+    fn describe(&self) -> (StatusCode, &'static str, &'static str, &'static str) {
+        use StatusCode as Status;
+        match self {
+            Self::MissingKey => (
+                Status::BAD_REQUEST,
+                "missing-key",
+                "Idempotency-Key is missing",
+                "Send a unique Idempotency-Key header, and the same one with every retry.",
+            ),
+            Self::BadKey(detail) => {
+                (Status::BAD_REQUEST, "bad-key", "Idempotency-Key is not valid", detail)
+            }
+            Self::UnknownCaller => (
+                Status::FORBIDDEN,
+                "unknown-caller",
+                "The caller is not known",
+                "A key belongs to one caller, and this request does not say whose it is.",
+            ),
+            Self::TooLarge(_) => (
+                Status::PAYLOAD_TOO_LARGE,
+                "too-large",
+                "The request is too large",
+                "Its body is over the limit. Nothing was done.",
+            ),
+            Self::BrokenBody => (
+                Status::BAD_REQUEST,
+                "broken-body",
+                "The request's body did not arrive",
+                "Nothing was done. Send it again.",
+            ),
+            Self::Refused(error) => match error.kind() {
+                ErrorKind::Mismatch => (
+                    Status::UNPROCESSABLE_ENTITY,
+                    "mismatch",
+                    "Idempotency-Key is already used",
+                    "It was used with another method, path, query or body. Use a new key for a new request.",
+                ),
+                ErrorKind::InProgress => (
+                    Status::CONFLICT,
+                    "in-progress",
+                    "A request with this Idempotency-Key is still running",
+                    "Retry with the same key to get its response.",
+                ),
+                ErrorKind::InDoubt => (
+                    Status::CONFLICT,
+                    "in-doubt",
+                    "A request with this Idempotency-Key may have taken effect",
+                    "It will not run again until the service's operator settles it. Do not retry with a new key.",
+                ),
+                ErrorKind::Unreadable | ErrorKind::Stale => (
+                    Status::INTERNAL_SERVER_ERROR,
+                    "unreadable",
+                    "The response cannot be replayed",
+                    "The request took effect, but its response was not kept. Do not retry with a new key.",
+                ),
+                _ => (
+                    Status::SERVICE_UNAVAILABLE,
+                    "unavailable",
+                    "The idempotency store is unavailable",
+                    "This request did nothing. Retry with the same key.",
+                ),
+            },
+        }
+    }
+
+    pub(super) fn into_response<B>(self) -> Response<Body<B>> {
+        let (status, name, title, detail) = self.describe();
+        let kind = format!("urn:idem:problem:{name}");
+        let mut json =
+            json!({ "type": kind, "title": title, "status": status.as_u16(), "detail": detail });
+        match &self {
+            Self::TooLarge(limit) => json["limit"] = json!(limit),
+            Self::Refused(error) => {
+                // The client is not told the cause, so the operator must be.
+                if status.is_server_error() {
+                    tracing::error!(target: "idem", %error, "request refused");
+                }
+                json["record"] = json!(error.key().map(|key| key.to_string()));
+            }
+            _ => {}
+        }
+
+        let mut response = Response::new(Body::whole(json.to_string().into(), None));
+        *response.status_mut() = status;
+        let headers = response.headers_mut();
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
+        if matches!(name, "in-progress" | "unavailable") {
+            headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
+        }
+        response
+    }
+}

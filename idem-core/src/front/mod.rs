@@ -1,0 +1,9 @@
+//! The front ends: the ways in which a program asks for an effect. Each is built on a
+//! [`Reservation`](crate::Reservation).
+
+pub mod attribute;
+pub mod effect;
+#[cfg(feature = "http")]
+pub mod http;
+#[cfg(feature = "testing")]
+pub mod testing;

@@ -1,0 +1,228 @@
+//! What idem asks of a store, and what it answers.
+//!
+//! Each type may gain members, so a store reads the ones that it knows and builds its answers with
+//! their constructors.
+
+use std::fmt;
+
+use bytes::Bytes;
+
+use crate::KeyHash;
+
+/// A store's replies to one batch should stop growing at this many bytes. It answers
+/// [`Applied::Deferred`] for the large rows after that.
+pub const REPLY_BYTES: usize = 2 << 20;
+
+/// The fence on a row: who wrote it, and how often it has been written. No two writes share one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Version([u8; 16]);
+
+impl Version {
+    pub(crate) fn new(token: u64, revision: u64) -> Self {
+        Self((u128::from(token) << 64 | u128::from(revision)).to_be_bytes())
+    }
+
+    pub(crate) fn token(self) -> u64 {
+        u64::from_be_bytes(self.0.as_chunks().0[0])
+    }
+
+    pub(crate) fn revision(self) -> u64 {
+        u64::from_be_bytes(self.0.as_chunks().0[1])
+    }
+
+    /// The bytes to store and compare.
+    #[must_use]
+    pub fn as_bytes(&self) -> &[u8; 16] {
+        &self.0
+    }
+}
+
+impl From<[u8; 16]> for Version {
+    fn from(bytes: [u8; 16]) -> Self {
+        Self(bytes)
+    }
+}
+
+/// A read of one key, or a conditional write to it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Op {
+    /// The row's key.
+    pub key: KeyHash,
+    /// `None` only reads.
+    pub write: Option<Write>,
+}
+
+impl Op {
+    /// A read of `key`.
+    #[must_use]
+    pub fn read(key: KeyHash) -> Self {
+        Self { key, write: None }
+    }
+
+    /// A conditional write to `key`.
+    #[must_use]
+    pub fn write(key: KeyHash, write: Write) -> Self {
+        Self { key, write: Some(write) }
+    }
+
+    /// The write to make, given the version that the row has now. With `None`, the store changes
+    /// nothing and answers [`Applied::Found`].
+    #[must_use]
+    pub fn write_over(&self, current: Option<Version>) -> Option<&Write> {
+        self.write.as_ref().filter(|write| write.expected == current)
+    }
+}
+
+/// A row to write, if the key's current version is the expected one.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Write {
+    /// The version to replace. `None` inserts if absent.
+    pub expected: Option<Version>,
+    /// The row's new version.
+    pub version: Version,
+    /// Whether the effect is running or in doubt. Worth an index, for [`Scan::unsettled`].
+    pub unsettled: bool,
+    /// The row may be removed this many milliseconds after the write. `None` keeps it for good,
+    /// whatever the row that it replaces said.
+    pub life: Option<u64>,
+    /// The encoded record.
+    pub data: Bytes,
+}
+
+impl Write {
+    /// A write of a settled row that is kept for good.
+    pub fn new(expected: Option<Version>, version: Version, data: impl Into<Bytes>) -> Self {
+        Self { expected, version, unsettled: false, life: None, data: data.into() }
+    }
+
+    /// The row that this write leaves, if it is made at `now`. It shares the write's data.
+    #[must_use]
+    pub fn row(&self, now: u64) -> Row {
+        Row::new(self.version, now, self.data.clone())
+    }
+}
+
+/// A row as it was read.
+#[derive(Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Row {
+    /// The version that it was written with.
+    pub version: Version,
+    /// The [`Reply::now`] of its write.
+    pub written_at: u64,
+    /// The encoded record.
+    pub data: Bytes,
+}
+
+impl Row {
+    /// A row with these parts.
+    pub fn new(version: Version, written_at: u64, data: impl Into<Bytes>) -> Self {
+        Self { version, written_at, data: data.into() }
+    }
+}
+
+impl fmt::Debug for Write {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Write").field("version", &self.version).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Row {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut row = f.debug_struct("Row");
+        row.field("version", &self.version).field("written_at", &self.written_at);
+        row.finish_non_exhaustive()
+    }
+}
+
+/// A store's answer to an [`Op`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Reply {
+    /// The store's time when it applied the operation.
+    pub now: u64,
+    /// What happened.
+    pub applied: Applied,
+}
+
+impl Reply {
+    /// The write was made at `now`.
+    #[must_use]
+    pub fn written(now: u64) -> Self {
+        Self::new(now, Applied::Written)
+    }
+
+    /// Nothing was written, and the key held `row` at `now`.
+    #[must_use]
+    pub fn found(now: u64, row: Option<Row>) -> Self {
+        Self::new(now, Applied::Found(row))
+    }
+
+    /// Any reply.
+    #[must_use]
+    pub fn new(now: u64, applied: Applied) -> Self {
+        Self { now, applied }
+    }
+
+    /// The reply to a write that was not made, given this reply to a later read of its key. If the
+    /// read shows the very version that the write expected, then a lock is in the way.
+    #[must_use]
+    pub fn explaining(self, op: &Op) -> Self {
+        match &self.applied {
+            Applied::Found(row) if op.write_over(row.as_ref().map(|row| row.version)).is_some() => {
+                Self::new(self.now, Applied::Locked)
+            }
+            _ => self,
+        }
+    }
+}
+
+/// What an [`Op`] did.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Applied {
+    /// The write was made.
+    Written,
+    /// Nothing was written, and the key holds this.
+    Found(Option<Row>),
+    /// Nothing was written, because an open transaction holds the key.
+    Locked,
+    /// Nothing was written, because the batch had run out of time or of [room](REPLY_BYTES). idem
+    /// sends the operation again. The number is the size of the key's row, or 0 if it was not read.
+    /// The first operation of a batch is never deferred.
+    Deferred(usize),
+}
+
+/// Which rows to read. The filters only save work: a store may return rows that do not match.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Scan {
+    /// Only rows written as [`unsettled`](Write::unsettled).
+    pub unsettled: bool,
+    /// Only keys that start with these lower-case hex digits.
+    pub prefix: String,
+    /// The [`Page::next`] of the page before.
+    pub cursor: Option<Vec<u8>>,
+}
+
+/// Some of the rows of a [`Scan`]. It may be empty without being the last.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Page {
+    /// The store's time.
+    pub now: u64,
+    /// The rows, in any order.
+    pub rows: Vec<(KeyHash, Row)>,
+    /// Where to go on from, unless this is the last page.
+    pub next: Option<Vec<u8>>,
+}
+
+impl Page {
+    /// A page with these parts.
+    #[must_use]
+    pub fn new(now: u64, rows: Vec<(KeyHash, Row)>, next: Option<Vec<u8>>) -> Self {
+        Self { now, rows, next }
+    }
+}

@@ -1,0 +1,21 @@
+//! The back ends and the HTTP layer use only the public API. Here they are compiled outside
+//! idem-core, where nothing else is in reach.
+#![allow(unreachable_pub, unused_imports, dead_code, reason = "only idem-core exports them")]
+#![allow(clippy::module_inception)]
+
+#[path = "../../idem-core/src/back/mod.rs"]
+mod back;
+#[path = "../../idem-core/src/front/http/mod.rs"]
+mod layer;
+
+pub use idem_core::{
+    Concluding, Effect, Error, ErrorKind, Idem, Key, KeyHash, OnError, Reservation, Reserved,
+    store, tx,
+};
+
+#[test]
+fn a_store_from_outside_passes_every_rule() {
+    let dir = tempfile::tempdir().unwrap();
+    let url = format!("sqlite://{}/effects.db", dir.path().display());
+    idem_core::testing::check_store(|| back::open(&url).unwrap());
+}
