@@ -119,8 +119,8 @@ fn a_sqlite_file_that_is_deleted_replaced_or_copied_over_is_refused() {
     };
     let copy_over =
         |file: &File| Command::new("cp").args([&other.path, &file.path]).status().map(drop);
-    let losses: [(&dyn Fn(&File) -> _, _); 3] = [
-        (&delete, "deleted or replaced"),
+    let losses = [
+        (&delete as &dyn Fn(&File) -> _, "deleted or replaced"),
         (&replace, "deleted or replaced"),
         (&copy_over, "other than SQLite"),
     ];

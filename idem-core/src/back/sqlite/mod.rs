@@ -138,8 +138,13 @@ impl Store for Sqlite {
         self.guarded(|store| store.connection.execute(PURGE, [now, limit]).map_err(failure))
     }
 
-    /// Copies the log over the old pages in the main file, and then empties the log.
+    /// Rewrites the table, copies the log over the old pages in the main file, and empties the log.
     fn scrub(&mut self) -> Result<(), StoreError> {
+        let rewrite = |store: &Self| {
+            let rewrite = || store.connection.execute_batch(include_str!("rewrite.sql"));
+            store.transaction("BEGIN IMMEDIATE", usize::MAX, rewrite).map_err(failure)
+        };
+        patiently(|| self.guarded(rewrite))?;
         let checkpoint = |store: &Self| {
             let is_blocked =
                 store.connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0));
