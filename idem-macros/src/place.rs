@@ -6,7 +6,7 @@ use syn::ext::IdentExt;
 use syn::parse::{Parse, ParseStream};
 use syn::punctuated::Punctuated;
 use syn::visit_mut::{self, VisitMut};
-use syn::{Error, Expr, Ident, Member, Result, Token};
+use syn::{Error, Expr, Ident, Member, PatIdent, Result, Token};
 
 use crate::syntax::ungrouped;
 
@@ -34,9 +34,11 @@ impl Place {
 
     /// Every place that `expr` reads, each as far down as it is spelled out.
     pub(crate) fn read_by(expr: &Expr) -> Vec<Self> {
-        let mut reads = Reads(Vec::new());
+        let mut reads = Reads::default();
         reads.visit_expr_mut(&mut expr.clone());
-        reads.0
+        // A name that a pattern binds may hide an argument, which then has no such member.
+        reads.places.retain(|place| place.members.is_empty() || !reads.bound.contains(&place.root));
+        reads.places
     }
 
     pub(crate) fn is_part_of(&self, argument: &Ident) -> bool {
@@ -76,12 +78,20 @@ impl ToTokens for Place {
     }
 }
 
-struct Reads(Vec<Place>);
+#[derive(Default)]
+struct Reads {
+    places: Vec<Place>,
+    bound: Vec<Ident>,
+}
 
 impl VisitMut for Reads {
+    fn visit_pat_ident_mut(&mut self, pattern: &mut PatIdent) {
+        self.bound.push(pattern.ident.clone());
+    }
+
     fn visit_expr_mut(&mut self, expr: &mut Expr) {
         match (Place::of(expr), expr) {
-            (Some(place), _) => self.0.push(place),
+            (Some(place), _) => self.places.push(place),
             // Its parameters may hide the function's.
             (_, Expr::Closure(_)) => {}
             (_, Expr::Macro(call)) => {

@@ -185,3 +185,88 @@ fn a_record_with_only_whole_hashes_is_still_compared() {
         assert_says(&refusal(call(idem, &order(2, 4000), 0)), "a `Some` of nothing");
     }
 }
+
+#[test]
+fn a_variant_without_members_differs_from_one_that_has_some() {
+    #[derive(Serialize)]
+    #[serde(untagged)]
+    enum Scope {
+        One { id: u8 },
+        All {},
+    }
+    assert_eq!(difference(&Scope::One { id: 1 }, &Scope::All {}), "req.id");
+    assert_eq!(difference(&Scope::All {}, &Scope::One { id: 1 }), "req.id");
+}
+
+#[test]
+fn another_variant_of_a_flattened_enum_is_no_rename() {
+    #[derive(Serialize)]
+    enum Before {
+        Charge(u8),
+    }
+    #[derive(Serialize)]
+    enum After {
+        Refund(u8),
+    }
+    let (first, second) = (Flat { inner: Before::Charge(5) }, Flat { inner: After::Refund(5) });
+    assert_eq!(difference(&first, &second), "req.Refund");
+}
+
+#[test]
+fn skip_covers_its_own_member_and_no_namesake() {
+    #[derive(Clone, Copy, Default, Serialize)]
+    struct Trace {
+        hop: u8,
+        span: u8,
+    }
+    #[derive(Clone, Copy, Default, Serialize)]
+    struct Document {
+        id: u8,
+        #[serde(rename = "_id")]
+        owner: u8,
+        #[serde(flatten)]
+        trace: Trace,
+    }
+    #[idempotent(key = fields(order), skip(document.id, document.trace), store = idem)]
+    fn file(idem: &Idem, order: u8, document: Document) -> Result<u8, Fail> {
+        Ok(document.id)
+    }
+    let (idem, first) = (memory(), Document::default());
+    file(&idem, 1, first).unwrap();
+    let retry = Document { id: 1, trace: Trace { hop: 1, span: 1 }, ..first };
+    assert_eq!(file(&idem, 1, retry).unwrap(), 0);
+    assert_says(&refusal(file(&idem, 1, Document { owner: 1, ..first })), "document._id");
+}
+
+#[test]
+fn a_normalized_pair_keeps_its_order_and_a_constant_parameter_is_compared() {
+    #[derive(Serialize)]
+    struct Route(u8, u8);
+    #[derive(Serialize)]
+    struct Units<const SCALE: u8>(u8);
+    #[idempotent(key = fields(route = [&route].map(|it| it.0 + it.1)), store = idem)]
+    fn send<const SCALE: u8>(idem: &Idem, route: Route, sum: Units<SCALE>) -> Result<u8, Fail> {
+        Ok(route.0 * sum.0)
+    }
+    let idem = memory();
+    send(&idem, Route(1, 2), Units::<2>(5)).unwrap();
+    assert_says(&refusal(send(&idem, Route(2, 1), Units::<2>(5))), "`route`");
+    assert_says(&refusal(send(&idem, Route(1, 2), Units::<3>(5))), "`SCALE of sum`");
+}
+
+#[test]
+fn a_key_may_be_computed_through_a_pattern_or_from_a_packed_struct() {
+    #[derive(Clone, Copy, Serialize)]
+    #[repr(C, packed)]
+    struct Packet {
+        id: u32,
+    }
+    #[idempotent(
+        key = fields(a = packet.id + 1, b = if let Some(other) = other { other.id } else { 0 }),
+        store = idem,
+    )]
+    fn send(idem: &Idem, packet: Packet, other: Option<Packet>) -> Result<bool, Fail> {
+        Ok(other.is_some_and(|other| other.id == packet.id))
+    }
+    assert!(send(&memory(), Packet { id: 1 }, Some(Packet { id: 1 })).unwrap());
+}

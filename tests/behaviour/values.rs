@@ -276,3 +276,19 @@ fn a_field_added_later_replays_if_it_has_a_default() {
     let error = refusal(replay_in::<_, u8>(idem, "secret".to_owned()));
     assert!(!format!("{error} {error:?} {:?}", error.record()).contains("secret"));
 }
+
+#[test]
+fn a_result_without_equality_that_reads_back_as_another_value_is_unreadable() {
+    #[derive(Debug, serde::Serialize, serde::Deserialize)]
+    struct Receipt {
+        #[serde(skip_deserializing)]
+        fee: u8,
+    }
+    #[idem_core::idempotent(key = fields(fee), store = idem)]
+    fn charge(idem: &idem_core::Idem, fee: u8) -> Result<Receipt, Fail> {
+        Ok(Receipt { fee })
+    }
+    let idem = memory();
+    assert_eq!([0, 0, 7].map(|fee| charge(&idem, fee).unwrap().fee), [0, 0, 7]);
+    assert_says(&refusal(charge(&idem, 7)), "not equal to the first value");
+}

@@ -68,7 +68,13 @@ impl Expansion<'_> {
             || mentions(ty, &Ident::new("impl", argument.ident.span()));
         let (private, cfgs, value) = (&self.private, &argument.cfgs, &argument.ident);
         let name = format!("type of {}", argument.name());
-        is_generic.then(|| quote!(#(#cfgs)* __idem_plan.check_type(#name, #private::type_name_of_val(&#value));))
+        let constants = self.function.item.sig.generics.const_params().map(|it| &it.ident);
+        let constants = constants.filter(|constant| mentions(ty, constant)).map(|constant| {
+            let name = format!("{constant} of {}", argument.name());
+            quote!(#(#cfgs)* __idem_plan.check(#name, #private::Some(&#constant), &[]);)
+        });
+        let check = is_generic.then(|| quote!(#(#cfgs)* __idem_plan.check_type(#name, #private::type_name_of_val(&#value));));
+        Some(quote!(#check #(#constants)*))
     }
 
     fn is_skipped(&self, argument: &Argument) -> bool {
@@ -107,7 +113,7 @@ impl Expansion<'_> {
         let private = &self.private;
         let exemption = |(place, usage): (Place, TokenStream)| {
             let (path, part) = (place.path(), self.in_scope(&place.to_token_stream()));
-            quote!(#private::Exemption::new(#private::Use::#usage, #path, &#part))
+            quote!(#private::Exemption::new(#private::Use::#usage, #path, &raw const #part))
         };
         skipped
             .chain(read)

@@ -37,7 +37,7 @@ impl<T> Codec<T> {
         }
     }
 
-    /// Has the first call check that its value would be replayed whole.
+    /// Lets the first call notice a loss that the stored bytes do not show.
     #[must_use]
     pub fn verified_by(self, equal: Option<Equal<T>>) -> Self {
         Self { equal, ..self }
@@ -51,12 +51,13 @@ impl<T> Codec<T> {
 
     pub(crate) fn encode(&self, value: &T, context: &CallContext) -> Value {
         let mut stored = (self.encode)(value, context.idem.0.max_value_size);
-        // A value that holds a NaN does not equal itself, so its `==` proves nothing.
-        if let Some(equal) = self.equal
-            && let Ok(copy) = (self.read)(stored.encoding, &stored.bytes)
-            && !equal(value, &copy)
-            && equal(value, value)
-        {
+        let is_whole = |copy: &T| match self.equal {
+            Some(equal) if equal(value, copy) => true,
+            // A value that holds a NaN does not equal itself, so its `==` proves nothing.
+            Some(equal) if equal(value, value) => false,
+            _ => value::are_alike(&stored.bytes, &(self.encode)(copy, usize::MAX).bytes),
+        };
+        if (self.read)(stored.encoding, &stored.bytes).is_ok_and(|copy| !is_whole(&copy)) {
             stored.encoding = Encoding::Partial;
         }
         stored

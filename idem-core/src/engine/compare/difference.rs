@@ -32,7 +32,7 @@ impl Checks {
 
     fn compare<'a>(&'a self, stored: &'a [u8]) -> Vec<Entry<'a>> {
         let none = Structs::default();
-        let Structs { exempted, present, .. } = self.structs.as_deref().unwrap_or(&none);
+        let Structs { exempted, present, flattened, .. } = self.structs.as_deref().unwrap_or(&none);
         let mut ours =
             if stamps(stored).next().is_some() { finest(&self.stored) } else { self.wholes() };
         let mut theirs = finest(stored);
@@ -58,7 +58,7 @@ impl Checks {
         if !changed.is_empty() {
             return changed;
         }
-        let unexplained = remove_renamed(&mut new, &gone);
+        let unexplained = remove_renamed(&mut new, &gone, flattened);
         // The earlier call had nothing where a new `Option` is, and that is a `None`.
         new.retain(|entry| unexplained > 0 || present.iter().any(|path| path == entry.name));
         new
@@ -73,10 +73,11 @@ impl Checks {
 
 /// Removes from `new` each entry that has the value of one in `gone`, keeping to their order so that
 /// two swapped values are not taken for two renames. Returns how many of `gone` are left over.
-fn remove_renamed(new: &mut Vec<Entry<'_>>, gone: &[Entry<'_>]) -> usize {
+fn remove_renamed(new: &mut Vec<Entry<'_>>, gone: &[Entry<'_>], flattened: &[String]) -> usize {
     let (before, mut rest) = (new.len(), gone);
     new.retain(|entry| {
-        let at = rest.iter().position(|old| old.digest == entry.digest);
+        let may_be_renamed = !flattened.iter().any(|path| path == entry.name);
+        let at = rest.iter().position(|old| may_be_renamed && old.digest == entry.digest);
         rest = &rest[at.map_or(0, |at| at + 1)..];
         at.is_none()
     });

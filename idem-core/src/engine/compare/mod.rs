@@ -41,6 +41,8 @@ struct Structs {
     exempted: Vec<String>,
     /// The members that hold a `Some`.
     present: Vec<String>,
+    /// The members whose names may be an enum's variants, and so are never taken for renamed.
+    flattened: Vec<String>,
 }
 
 impl Checks {
@@ -76,6 +78,7 @@ impl Checks {
             if column.holds_a_some && column.path != name {
                 structs.present.push(column.path.clone());
             }
+            structs.flattened.extend(column.is_flattened.then(|| column.path.clone()));
         }
         if split.columns().next().is_some() {
             push(&mut self.stored, key, MEMBER, format!("{};{stamp}", *BUILD).as_bytes());

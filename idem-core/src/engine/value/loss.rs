@@ -18,8 +18,7 @@ type Leaves = BTreeMap<String, Vec<String>>;
 /// removal or addition.
 #[cold]
 pub(super) fn check(encoding: Encoding, stored: &[u8], again: &Value) -> Result<(), String> {
-    // A hash map gives the same bytes in another order.
-    if stored.len() == again.bytes.len() && histogram(stored) == histogram(&again.bytes) {
+    if are_alike(stored, &again.bytes) {
         return Ok(());
     }
     let (old, old_notes) = Tree::parse(encoding, stored)?;
@@ -45,6 +44,12 @@ pub(super) fn check(encoding: Encoding, stored: &[u8], again: &Value) -> Result<
             ))
         }
     }
+}
+
+/// Whether two encodings have the same bytes, in any order, as those of one hash map do.
+#[inline]
+pub(crate) fn are_alike(a: &[u8], b: &[u8]) -> bool {
+    a == b || a.len() == b.len() && histogram(a) == histogram(b)
 }
 
 fn histogram(bytes: &[u8]) -> [usize; 256] {

@@ -15,6 +15,7 @@ use memchr::memmem::Finder;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub(crate) use self::loss::are_alike;
 use self::notes::Notes;
 use self::tree::Tree;
 use crate::engine::key::recognize::JSON_NUMBER;
@@ -60,7 +61,7 @@ impl Encoding {
             (Self::Partial, []) => Some("its `Serialize` failed"),
             (Self::Partial, _) => Some(
                 "read back, it was not equal to the first value. Its `Serialize` leaves something \
-                 out, as `#[serde(skip)]` does",
+                 out, as `#[serde(skip)]` does, or its `Deserialize` reads it as another value",
             ),
             (Self::MessagePack | Self::Json | Self::Annotated, _) => None,
         }

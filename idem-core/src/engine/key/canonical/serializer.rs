@@ -2,10 +2,10 @@
 
 use std::any::type_name;
 use std::fmt::Display;
-use std::mem;
 
 use serde::ser::{self, Serialize, Serializer};
 
+use super::split::Omitted;
 use super::{Encoder, Mark, Unencodable};
 use crate::engine::key::number;
 use crate::engine::key::recognize::{self, Ordering, Speaker};
@@ -17,8 +17,10 @@ const SOME: &[u8] = br#"{"$some":"#;
 
 impl Encoder {
     fn begin(&mut self, bracket: u8, shape: Shape) -> Compound<'_> {
-        let is_set = self.split.as_mut().is_some_and(|split| mem::take(&mut split.next_is_set));
-        let shape = if is_set && shape == Shape::List { Shape::Set } else { shape };
+        self.has_members |= shape == Shape::Struct;
+        if let Some(split) = &mut self.split {
+            split.next_is_set = false;
+        }
         let mark = self.open(bracket);
         Compound { name: self.out.len(), encoder: self, mark, shape, in_variant: false, index: 0 }
     }
@@ -30,6 +32,7 @@ impl Encoder {
 
     fn sequence_shape(&self, type_name: &str) -> Result<Shape, Unencodable> {
         Ok(match recognize::ordering(type_name).ok_or(Unencodable::BlindToSets)? {
+            _ if self.split.as_ref().is_some_and(|split| split.next_is_set) => Shape::Set,
             Ordering::List => Shape::List,
             Ordering::Adapted if self.strict => Shape::Unordered,
             Ordering::Set | Ordering::Adapted => Shape::Set,
@@ -303,7 +306,6 @@ impl Compound<'_> {
         value: &T,
     ) -> Result<bool, Unencodable> {
         let is_member = self.shape == Shape::Struct;
-        self.encoder.has_members |= is_member;
         Ok(is_member && self.encoder.split.is_some() && self.encoder.split_off(name, value)?)
     }
 
@@ -366,7 +368,7 @@ macro_rules! compounds {
 
             $(/// A member that `skip_serializing_if` leaves out still differs from one that is there.
             fn skip_field(&mut self, $name: &'static str) -> Written {
-                self.splits_off($name, &()).map(drop)
+                self.splits_off($name, &Omitted).map(drop)
             })?
 
             fn end(self) -> Written {
@@ -412,6 +414,7 @@ impl ser::SerializeMap for Compound<'_> {
             && let Ok(serde_json::Value::String(name)) = serde_json::to_value(key)
             && self.splits_off(&name, value)?
         {
+            self.encoder.note_flattened(&name);
             return Ok(());
         }
         self.serialize_key(key)?;

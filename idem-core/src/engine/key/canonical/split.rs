@@ -11,19 +11,20 @@
 //!
 //! The number of columns depends on the type, and not on how long its lists are.
 
+use std::any::type_name;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::{mem, ptr};
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use super::{Encoder, Unencodable};
 
 /// A recursive type has no end of paths. Past this many, a member stays in its parent's text.
 const MAX_COLUMNS: usize = 256;
 
-/// What the attribute says about one part of an argument.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What the attribute says about one part of an argument. Where several hold, the first does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Use {
     /// It is in `skip`, and is not compared.
     Skipped,
@@ -45,19 +46,42 @@ pub struct Exemption {
 }
 
 impl Exemption {
-    /// `part` is the value at `path`, such as `&event.deliveries`.
-    pub fn new<T: ?Sized>(usage: Use, path: &'static str, part: &T) -> Self {
-        Self { path, place: place(part), usage }
+    /// `part` points to the value at `path`. It is no reference, because a member of a packed struct
+    /// can have none.
+    pub fn new<T>(usage: Use, path: &'static str, part: *const T) -> Self {
+        Self { path, place: (part.addr(), size_of::<T>()), usage }
     }
 
-    /// `serialize_with` passes a wrapper at another address, so the path is tried too, in any case
-    /// that `rename_all` could give it.
-    fn covers(&self, path: &str, place: (usize, usize)) -> bool {
-        fn letters(path: &str) -> impl Iterator<Item = u8> {
-            path.bytes().filter(|byte| !b"_-".contains(byte)).map(|byte| byte.to_ascii_lowercase())
-        }
-        self.place == place || letters(self.path).eq(letters(path))
+    fn covers<T: ?Sized>(&self, path: &str, value: &T) -> bool {
+        let ((start, size), (at, length)) = (self.place, place(value));
+        // The members of a flattened struct arrive without the struct.
+        let is_inside = length > 0 && start <= at && at + length <= start + size;
+        self.place == (at, length)
+            || self.usage == Use::Skipped && is_inside
+            || stands_in::<T>() && letters(self.path).eq(letters(path))
     }
+}
+
+/// What is written for a member that `skip_serializing_if` leaves out.
+pub(super) struct Omitted;
+
+impl Serialize for Omitted {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_unit()
+    }
+}
+
+/// Whether a `T` takes the place of a member, which can then be known only by its name.
+fn stands_in<T: ?Sized>() -> bool {
+    type_name::<T>() == type_name::<Omitted>() || type_name::<T>().contains("__SerializeWith")
+}
+
+/// What is left of a path in any case that `rename_all` could give it.
+fn letters(path: &str) -> impl Iterator<Item = u8> {
+    path.split('.').flat_map(|name| {
+        let kept = name.bytes().enumerate().filter(|(at, byte)| *at == 0 || !b"_-".contains(byte));
+        kept.map(|(_, byte)| byte.to_ascii_lowercase()).chain(*b".")
+    })
 }
 
 fn place<T: ?Sized>(value: &T) -> (usize, usize) {
@@ -70,6 +94,8 @@ pub(crate) struct Column {
     pub(crate) path: String,
     /// Whether any of the values was a `Some`.
     pub(crate) holds_a_some: bool,
+    /// Whether it is a member of a struct with `flatten`, where its name may be an enum's variant.
+    pub(crate) is_flattened: bool,
     bytes: Vec<u8>,
     cells: Vec<Range<usize>>,
 }
@@ -120,8 +146,8 @@ impl Split {
     }
 
     fn usage<T: ?Sized>(&self, value: &T) -> Option<Use> {
-        let covering = self.exemptions.iter().find(|it| it.covers(&self.path, place(value)));
-        covering.map(|exemption| exemption.usage)
+        let covering = self.exemptions.iter().filter(|it| it.covers(&self.path, value));
+        covering.map(|exemption| exemption.usage).min()
     }
 
     /// The column of the current path, unless there is no room for another.
@@ -189,6 +215,14 @@ impl Encoder {
         (split.next_is_set, split.wrote_some) = (false, false);
         split.path.truncate(parent);
         Ok(is_moved)
+    }
+
+    /// Marks the member that was just split off.
+    pub(super) fn note_flattened(&mut self, name: &str) {
+        let split = self.splitter();
+        if let Some(column) = split.by_path.get(&format!("{}.{name}", split.path)) {
+            split.columns[*column].is_flattened = true;
+        }
     }
 
     /// Runs `write` with `position` noted as where in a list or a map its values are.
