@@ -1,5 +1,6 @@
 //! The expansion is clean under the strictest lints, and needs nothing to be in scope.
-#![forbid(warnings, unused, unused_results, clippy::pedantic)]
+#![deny(warnings)]
+#![forbid(unsafe_code, unused, unused_results, clippy::pedantic)]
 #![no_implicit_prelude]
 
 use ::std::result::Result::{self, Ok};

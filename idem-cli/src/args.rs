@@ -1,5 +1,6 @@
 //! The command line, and its help.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
@@ -7,7 +8,7 @@ use idem_core::State;
 
 const HELP: &str = "\
 Examples:
-  export IDEM_URL=sqlite://effects.db
+  export IDEM_URL=sqlite:///var/lib/app/effects.db
   idem list --field customer=ana
   idem show 3fa9c1
   idem resolve 3fa9c1 --not-happened --reason 'no charge at the gateway'
@@ -82,6 +83,31 @@ pub(crate) enum Command {
         after_help = "Examples:\n  idem purge\n  idem purge --effect send_email --older-than 90d"
     )]
     Purge(Purge),
+
+    /// List the shape of each effect's keys, or retire one.
+    #[command(after_help = "Examples:\n  idem effects\n  idem effects --retire 5f3a9c01")]
+    Effects {
+        /// Stop refusing the builds that lack this shape, so that its effects can run again there.
+        #[arg(long, value_name = "ID")]
+        retire: Option<String>,
+
+        /// Do not ask before retiring.
+        #[arg(long, requires = "retire")]
+        yes: bool,
+    },
+
+    /// Record effects that happened before idem as done, from JSON Lines.
+    #[command(
+        after_help = "Each line:\n  {\"effect\":\"charge\",\"fields\":{\"order\":7},\"result\":{\"id\":\"ch_1\"},\"done_at\":1767225600}\n\nExample:\n  idem import --dry-run charges.jsonl"
+    )]
+    Import {
+        /// The file, or - for standard input.
+        file: PathBuf,
+
+        /// Check every line, and write nothing.
+        #[arg(long)]
+        dry_run: bool,
+    },
 }
 
 #[derive(Args)]

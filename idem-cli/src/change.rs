@@ -80,7 +80,7 @@ pub(crate) fn purge(idem: &Idem, purge: Purge, out: &mut Output) -> Result<(), F
     counting("forgotten", out, |tick| idem.forget(&effect, age, tick)).map(drop)
 }
 
-fn confirmed(warning: &str, effect: &str) -> io::Result<bool> {
+pub(crate) fn confirmed(warning: &str, effect: &str) -> io::Result<bool> {
     if !io::stdin().is_terminal() {
         return Ok(false);
     }

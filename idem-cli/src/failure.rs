@@ -30,7 +30,7 @@ impl From<idem_core::Error> for Failure {
     fn from(error: idem_core::Error) -> Self {
         let code = match error.kind() {
             ErrorKind::InvalidInput => Code::Input,
-            ErrorKind::InProgress | ErrorKind::Mismatch => Code::Refused,
+            ErrorKind::InProgress | ErrorKind::InDoubt | ErrorKind::Mismatch => Code::Refused,
             _ => Code::Store,
         };
         code.because(error.to_string())

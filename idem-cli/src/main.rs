@@ -2,7 +2,9 @@
 
 mod args;
 mod change;
+mod effects;
 mod failure;
+mod import;
 mod inspect;
 mod output;
 mod view;
@@ -49,6 +51,9 @@ fn run(cli: Cli, out: &mut Output) -> Result<(), Failure> {
         Command::Erase { fields, effect } => {
             change::erase(idem, &inspect::filter(effect, fields), out)
         }
+        Command::Effects { retire: None, .. } => effects::list(idem, out),
+        Command::Effects { retire: Some(id), yes } => effects::retire(idem, &id, yes, out),
+        Command::Import { file, dry_run } => import::import(idem, &file, dry_run, out),
         Command::Purge(purge) => change::purge(idem, purge, out),
     }
 }

@@ -205,3 +205,65 @@ fn a_wrong_path_is_an_error_and_no_password_is_ever_printed() {
         assert!(!(stdout + &stderr).contains("hunter2"), "{arguments:?}");
     }
 }
+
+#[test]
+fn imported_effects_replay_and_bad_lines_are_named() {
+    let file = File::new();
+    let store = file.open();
+    charge(&store, "ana", &|| ()).unwrap();
+    let lines = [
+        "\u{feff}{\"effect\":\"charge\",\"fields\":{\"customer\":\"bo\"},\"result\":{\"id\":\"old\",\"lines\":{}}}",
+        "",
+        r#"{"effect":"charge","fields":{"customer":"ana"},"result":null}"#,
+        r#"{"effect":"charge","fields":{"customer":7},"result":null}"#,
+        r#"{"effect":"charge","fields":{"client":"cy"},"result":null}"#,
+        r#"{"effect":"charge","fields":{"customer":"cy"}}"#,
+        r#"{"effect":"charge","fields":{"customer":"di"},"result":null,"done_at":1767225600000}"#,
+        r#"{"effect":"charge","fields":{"customer":"ed"},"result":null,"done_at":1600000000}"#,
+        "{",
+    ];
+    let path = file.dir.path().join("old.jsonl");
+    fs::write(&path, lines.join("\r\n")).unwrap();
+    let import =
+        |flags: &[&str]| idem(&file.url, &[&["import", path.to_str().unwrap()], flags].concat());
+
+    let (code, summary, errors) = import(&["--dry-run"]);
+    assert_eq!((code, &*summary), (2, "2 would be recorded, 1 present already, 5 refused\n"));
+    let expected = [
+        "line 4: it has `customer: a number`, where the function's keys have `customer: text`",
+        "line 5: the field \"customer\" is missing",
+        "line 6: `result` is missing. For `()`, write `null`",
+        "line 7: `done_at` must be a time in the past, in whole Unix seconds",
+        "line 9: it is not a JSON object (column 1)",
+        "idem: some lines were refused. Fix them, and import the file again",
+    ];
+    assert_eq!(errors.lines().collect::<Vec<_>>(), expected);
+    assert_eq!(import(&[]).1, "2 recorded, 1 present already, 5 refused\n");
+    let revisions =
+        || json(&file.url, &["list"]).iter().map(|it| it["revision"].clone()).collect::<Vec<_>>();
+    let before = revisions();
+    assert_eq!(
+        (&*import(&[]).1, revisions()),
+        ("0 recorded, 3 present already, 5 refused\n", before)
+    );
+
+    let call = |customer| charge(&store, customer, &|| unreachable!());
+    assert_eq!(call("bo").unwrap(), Receipt { id: "old".into(), lines: [].into() });
+    assert_eq!(kind(call("ed")), ErrorKind::Stale);
+}
+
+#[test]
+fn effects_lists_the_shapes_and_retires_one_when_confirmed() {
+    let file = File::new();
+    charge(&file.open(), "ana", &|| ()).unwrap();
+    let shapes = json(&file.url, &["effects"]);
+    let id = shapes[0]["id"].as_str().unwrap();
+    let expected = json!({
+        "id": id, "effect": "charge", "function": "command::charge", "fields": ["customer"],
+        "forms": ["customer: text"],
+    });
+    assert_eq!(shapes, [expected]);
+    assert_eq!(idem(&file.url, &["effects", "--retire", id]).0, 4);
+    assert_eq!(json(&file.url, &["effects", "--retire", id, "--yes"]), shapes);
+    assert_eq!(idem(&file.url, &["effects", "--retire", id, "--yes"]).0, 3);
+}

@@ -11,9 +11,10 @@ use crate::duration;
 use crate::place::Place;
 use crate::syntax::{suggestion, tokens_between};
 
-const OPTIONS: [&str; 16] = [
+const OPTIONS: [&str; 17] = [
     "key",
     "name",
+    "was",
     "store",
     "on_error",
     "skip",
@@ -36,6 +37,7 @@ pub(crate) struct Options {
     given: Vec<(Ident, TokenStream)>,
     pub(crate) key: Vec<Field>,
     pub(crate) name: Option<LitStr>,
+    pub(crate) was: Vec<Was>,
     pub(crate) store: Option<Expr>,
     pub(crate) on_error: Option<OnError>,
     pub(crate) skip: Vec<Place>,
@@ -49,6 +51,13 @@ pub(crate) struct Options {
     pub(crate) tx: Option<Ident>,
     pub(crate) redact: Vec<Ident>,
     pub(crate) krate: Option<Path>,
+}
+
+/// An earlier key. What it does not give is as it is today.
+pub(crate) struct Was {
+    pub(crate) key: Option<Vec<Field>>,
+    pub(crate) name: Option<LitStr>,
+    pub(crate) when: Option<Expr>,
 }
 
 pub(crate) enum OnError {
@@ -103,6 +112,7 @@ impl Options {
             "key" => self.key = fields(assigned("fields(a, b)")?)?,
             "check" => self.check = Some(fields(assigned("fields(a, b)")?)?),
             "name" => self.name = Some(assigned("\"billing.charge\"")?.parse()?),
+            "was" => self.was.push(Was::parse(name, input)?),
             "store" => self.store = Some(assigned("&self.idem")?.parse()?),
             "on_error" => self.on_error = Some(assigned("release")?.parse()?),
             "skip" => self.skip = list(name, input, Place::parse)?,
@@ -130,7 +140,7 @@ impl Parse for Options {
         let mut options = Self::default();
         while !input.is_empty() {
             let name = Ident::parse_any(input)?;
-            if options.given(&name.to_string()).is_some() {
+            if name != "was" && options.given(&name.to_string()).is_some() {
                 return Err(Error::new(
                     name.span(),
                     format!("`{name}` is given twice; remove one"),
@@ -144,6 +154,37 @@ impl Parse for Options {
             }
         }
         Ok(options)
+    }
+}
+
+impl Was {
+    fn parse(option: &Ident, input: ParseStream<'_>) -> Result<Self> {
+        let expected = "expected `was(key = fields(a, b))` or `was(name = \"old\")`, or both, and \
+                        perhaps `when = condition`";
+        if !input.peek(token::Paren) {
+            return Err(Error::new(option.span(), expected));
+        }
+        let mut was = Self { key: None, name: None, when: None };
+        let inside;
+        parenthesized!(inside in input);
+        while !inside.is_empty() {
+            let part: Ident = inside.parse()?;
+            inside.parse::<Token![=]>().map_err(|_| Error::new(part.span(), expected))?;
+            match part.to_string().as_str() {
+                "key" if was.key.is_none() => was.key = Some(fields(&inside)?),
+                "name" if was.name.is_none() => was.name = Some(inside.parse()?),
+                "when" if was.when.is_none() => was.when = Some(inside.parse()?),
+                _ => return Err(Error::new(part.span(), expected)),
+            }
+            if !inside.is_empty() {
+                inside.parse::<Token![,]>()?;
+            }
+        }
+        match (&was.key, &was.name) {
+            (None, None) => Err(Error::new(option.span(), expected)),
+            (Some(key), _) if key.is_empty() => Err(Error::new(option.span(), expected)),
+            _ => Ok(was),
+        }
     }
 }
 

@@ -91,14 +91,16 @@ fn key(options: &Options, function: &Function) -> Result<()> {
              fields, every call would be the same effect",
         ));
     }
-    fields(&options.key, function)?;
-    if let Some(name) = options.name.as_ref().filter(|name| name.value().trim().is_empty()) {
+    let keys = || options.was.iter().filter_map(|was| was.key.as_ref()).chain([&options.key]);
+    keys().try_for_each(|key| fields(key, function))?;
+    let mut names = options.was.iter().filter_map(|was| was.name.as_ref()).chain(&options.name);
+    if let Some(name) = names.find(|name| name.value().trim().is_empty()) {
         return Err(Error::new(
             name.span(),
             "the name is empty; write one, as in \"billing.charge\"",
         ));
     }
-    let known: Vec<_> = options.key.iter().map(|field| field.name.clone()).collect();
+    let known: Vec<_> = keys().flatten().map(|field| field.name.clone()).collect();
     match options.redact.iter().find(|name| !known.contains(&name.unraw().to_string())) {
         Some(name) => {
             let hint = suggestion(&name.to_string(), &known, "key's fields");

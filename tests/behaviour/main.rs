@@ -14,6 +14,7 @@ mod loss;
 mod members;
 mod operating;
 mod protocol;
+mod rekeying;
 mod reservations;
 mod retention;
 mod sandbox;

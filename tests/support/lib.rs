@@ -189,6 +189,8 @@ pub fn example(name: &str) -> PathBuf {
 /// Compiles the manual's examples. idem-core's own docs hold the README and the attribute's page.
 #[cfg(all(doctest, feature = "http", feature = "postgres"))]
 mod manual {
+    #[doc = include_str!("../../docs/deploys.md")]
+    mod deploys {}
     #[doc = include_str!("../../docs/extending.md")]
     mod extending {}
     #[doc = include_str!("../../docs/http.md")]

@@ -14,7 +14,7 @@ pub fn is_bookkeeping(op: &Op) -> bool {
     if head.windows(5).any(|name| name == b"idem.") {
         keys.insert(op.key);
     }
-    keys.contains(&op.key)
+    keys.contains(&op.key) || op.key.to_string() == CATALOGUE
 }
 
 /// One store that several `Idem`s share, as processes share a database.
@@ -59,6 +59,27 @@ where
 {
     fn apply(&mut self, op: &Op) -> Result<Reply, StoreError> {
         if is_bookkeeping(op) { self.0.apply(op) } else { self.1(op, &mut self.0) }
+    }
+
+    fn scan(&mut self, scan: &Scan) -> Result<Page, StoreError> {
+        self.0.scan(scan)
+    }
+
+    fn purge(&mut self, limit: usize) -> Result<usize, StoreError> {
+        self.0.purge(limit)
+    }
+}
+
+/// The key of the catalogue's row.
+pub const CATALOGUE: &str = "cab3b405a21f70a00543d87841ca7d74f105269ef826bdae9936acb2ed5a7002";
+
+/// A store that shows every operation, idem's own too, to a function.
+pub struct Watched<F>(pub Box<dyn Store>, pub F);
+
+impl<F: FnMut(&Op) + Send + 'static> Store for Watched<F> {
+    fn apply(&mut self, op: &Op) -> Result<Reply, StoreError> {
+        self.1(op);
+        self.0.apply(op)
     }
 
     fn scan(&mut self, scan: &Scan) -> Result<Page, StoreError> {

@@ -35,6 +35,7 @@ pub struct Options {
     pub create: Option<bool>,
     /// How many records `memory:` holds.
     pub memory_capacity: usize,
+    #[allow(dead_code, reason = "only servers have passwords")]
     pub(super) password: Option<Password>,
 }
 

@@ -150,6 +150,7 @@ impl Builder {
             driver: driver(store, Queue::new(self.queue_depth, leasing, limits)),
             local,
             table,
+            catalogue: Arc::default(),
             leasing,
             max_value_size: self.max_value_size.min(limits.value_size),
             #[cfg(feature = "tokio")]

@@ -29,6 +29,9 @@ pub enum ErrorKind {
     InDoubt,
     /// The key was taken by a call with other arguments, or by another function.
     Mismatch,
+    /// This build's keys for the effect differ from those that the store has records for, so the
+    /// call could repeat one. The message prints the attribute that fixes it.
+    Changed,
     /// The effect was done over 24 hours ago and has no `ttl`, so this call could be a late retry
     /// or a new effect.
     Stale,

@@ -6,6 +6,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::{Arc, OnceLock};
 
+use crate::engine::catalogue::Catalogue;
 use crate::engine::driver::Driver;
 use crate::engine::error::{Error, ErrorKind};
 use crate::engine::protocol::Leasing;
@@ -32,6 +33,7 @@ pub(crate) struct Inner {
     pub(crate) local: Option<Arc<dyn LocalStore>>,
     /// The store's table, if a caller's transaction can reach it.
     pub(crate) table: Option<Arc<dyn Table>>,
+    pub(crate) catalogue: Arc<Catalogue>,
     pub(crate) leasing: Leasing,
     pub(crate) max_value_size: usize,
     #[cfg(feature = "tokio")]

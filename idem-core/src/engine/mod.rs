@@ -4,6 +4,7 @@ pub mod admin;
 pub(crate) mod attempt;
 pub(crate) mod builder;
 pub(crate) mod call;
+pub(crate) mod catalogue;
 pub(crate) mod compare;
 pub(crate) mod driver;
 pub(crate) mod error;

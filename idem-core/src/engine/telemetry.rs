@@ -37,6 +37,7 @@ pub(crate) fn refused(span: &Span, key: &Key, error: &Error) {
         ErrorKind::InProgress => "in_progress",
         ErrorKind::InDoubt => "in_doubt",
         ErrorKind::Mismatch => "mismatch",
+        ErrorKind::Changed => "changed",
         ErrorKind::Stale => "stale",
         ErrorKind::Unreadable => "unreadable",
         ErrorKind::BadKey | ErrorKind::InvalidInput | ErrorKind::NoStore | ErrorKind::Store => {

@@ -5,6 +5,7 @@ use quote::{ToTokens, quote};
 use syn::{GenericParam, Ident, Type};
 
 use super::Expansion;
+use super::keys::Key;
 use super::verdict::Verdicts;
 use crate::function::Argument;
 use crate::options::Field;
@@ -12,17 +13,17 @@ use crate::place::Place;
 use crate::syntax::{bare, mentions};
 
 /// The types that are plainly data, and so need no verdict.
-const PLAIN: [&str; 18] = [
+pub(super) const PLAIN: [&str; 18] = [
     "bool", "char", "str", "String", "f32", "f64", "i8", "i16", "i32", "i64", "i128", "isize",
     "u8", "u16", "u32", "u64", "u128", "usize",
 ];
 
 impl Expansion<'_> {
-    pub(super) fn checks(&self) -> TokenStream {
+    pub(super) fn checks(&self, key: &Key<'_>) -> TokenStream {
         let private = &self.private;
         if let Some(fields) = &self.options.check {
             let check = |field: &Field| {
-                let (name, value) = (&field.name, self.borrowed(field));
+                let (name, value) = (&field.name, self.borrowed(field, false));
                 quote!(__idem_plan.check(#name, #private::Some(#value), &[]);)
             };
             return fields.iter().map(check).collect();
@@ -35,17 +36,23 @@ impl Expansion<'_> {
         for argument in self.function.arguments.iter().filter(|argument| !self.is_skipped(argument))
         {
             checks.extend(self.type_check(argument));
-            if !self.is_in_key(argument) {
-                checks.extend(self.check(argument, &mut verdicts));
+            if !is_in_key(argument, key.fields) {
+                checks.extend(self.check(argument, key.fields, &mut verdicts));
             }
         }
-        checks.extend(verdicts.require(self.options, private));
+        // Today's key answers for every argument, so an earlier one need not.
+        checks.extend(key.was.is_none().then(|| verdicts.require(self.options, private)));
         checks
     }
 
-    fn check<'a>(&self, argument: &'a Argument, verdicts: &mut Verdicts<'a>) -> TokenStream {
+    fn check<'a>(
+        &self,
+        argument: &'a Argument,
+        key: &[Field],
+        verdicts: &mut Verdicts<'a>,
+    ) -> TokenStream {
         let (private, cfgs, name) = (&self.private, &argument.cfgs, argument.name());
-        let (value, exemptions) = (self.in_scope(&argument.ident), self.exemptions(argument));
+        let (value, exemptions) = (self.in_scope(&argument.ident), self.exemptions(argument, key));
         let check = |data| quote!(#(#cfgs)* __idem_plan.check(#name, #data, &[#(#exemptions),*]););
         if argument.ty.as_ref().is_some_and(|ty| is_named(ty, &PLAIN)) {
             return check(quote!(#private::Some(&#value)));
@@ -77,7 +84,7 @@ impl Expansion<'_> {
         Some(quote!(#check #(#constants)*))
     }
 
-    fn is_skipped(&self, argument: &Argument) -> bool {
+    pub(super) fn is_skipped(&self, argument: &Argument) -> bool {
         let is_whole =
             |place: &Place| place.is_part_of(&argument.ident) && place.members.is_empty();
         argument.is_unused()
@@ -87,22 +94,10 @@ impl Expansion<'_> {
             || self.options.tx.as_ref().is_some_and(|tx| *tx == argument.ident)
     }
 
-    /// `self` is in the key as soon as one of its fields is: the rest is the service around them.
-    fn is_in_key(&self, argument: &Argument) -> bool {
-        let name = &argument.ident;
-        self.options.key.iter().any(|field| {
-            field.place().is_some_and(|place| place.is_part_of(name) && place.members.is_empty())
-                || name == "self"
-                    && Place::read_by(&field.value)
-                        .iter()
-                        .any(|place| place.is_part_of(name) && !place.members.is_empty())
-        })
-    }
-
     /// The members of `argument` that are in `skip`, and the parts that key fields are computed from.
-    fn exemptions(&self, argument: &Argument) -> Vec<TokenStream> {
+    fn exemptions(&self, argument: &Argument, key: &[Field]) -> Vec<TokenStream> {
         let skipped = self.options.skip.iter().map(|place| (place.clone(), quote!(Skipped)));
-        let computed = self.options.key.iter().filter(|field| field.place().is_none());
+        let computed = key.iter().filter(|field| field.place().is_none());
         let read = computed.flat_map(|field| {
             Place::read_by(&field.value).into_iter().map(|place| {
                 let usage =
@@ -123,8 +118,20 @@ impl Expansion<'_> {
     }
 }
 
+/// `self` is in the key as soon as one of its fields is: the rest is the service around them.
+fn is_in_key(argument: &Argument, key: &[Field]) -> bool {
+    let name = &argument.ident;
+    key.iter().any(|field| {
+        field.place().is_some_and(|place| place.is_part_of(name) && place.members.is_empty())
+            || name == "self"
+                && Place::read_by(&field.value)
+                    .iter()
+                    .any(|place| place.is_part_of(name) && !place.members.is_empty())
+    })
+}
+
 /// Whether `ty` is one of `names`, or a shared reference to one.
-fn is_named(ty: &Type, names: &[&str]) -> bool {
+pub(super) fn is_named(ty: &Type, names: &[&str]) -> bool {
     match bare(ty) {
         Type::Reference(reference) => {
             reference.mutability.is_none() && is_named(&reference.elem, names)

@@ -2,7 +2,9 @@
 //!
 //! ```text
 //! async fn charge(customer: &str, amount: u64) -> Result<Receipt, ChargeError> {
-//!     let plan = Plan::new(Fields::new("charge", ..).field("customer", &customer).build());
+//!     static DECLARATION: Declaration = ..;
+//!     let target = Target::new(&DECLARATION, ..);
+//!     let plan = Plan::declared(&target, target.fields("charge").field("customer", &customer));
 //!     plan.check("amount", &amount);
 //!     let run = Run::new(plan, ..)?;
 //!     if let Break(result) = run.reserve().await { return result; }
@@ -14,6 +16,7 @@
 //! should be blamed on one of the user's tokens, they borrow only its location.
 
 mod compare;
+mod keys;
 mod plan;
 mod verdict;
 
@@ -24,7 +27,7 @@ use syn::{Block, GenericArgument, Ident, PathArguments, Type};
 
 use crate::function::{Argument, Borrow, Flavour, Function};
 use crate::options::{OnError, Options};
-use crate::syntax::{bare, with_receiver};
+use crate::syntax::{bare, located_at, with_receiver};
 
 pub(crate) fn expand(options: &Options, mut function: Function) -> TokenStream {
     function.wrap_work(|function, work| Expansion::new(options, function).guard(&work));
@@ -165,8 +168,12 @@ impl<'a> Expansion<'a> {
         }
 
         let body = self.body(work);
+        // A type with no adapter is reported once only if all of this is in one place.
+        let begin = quote!(#private::TxCall::begin(&mut __idem_call, __idem_transaction).await);
+        let begin = located_at(begin, name.span());
         quote! {
-            let mut __idem_savepoint = match #private::TxCall::begin(&mut __idem_call, #name).await {
+            let __idem_transaction = #name;
+            let mut __idem_savepoint = match #begin {
                 #private::Continue(savepoint) => savepoint,
                 #private::Break(result) => return __idem_give(result),
             };

@@ -1,11 +1,11 @@
 //! Writes the part that runs before the store is asked: the key, the origin and the options.
 
-use proc_macro2::{Span, TokenStream};
+use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
-use syn::ext::IdentExt;
 use syn::spanned::Spanned;
-use syn::{FnArg, GenericParam, Ident};
+use syn::{FnArg, GenericParam};
 
+use super::keys::Key;
 use super::{Expansion, at};
 use crate::options::{Field, Ttl};
 use crate::syntax::mentions;
@@ -16,42 +16,56 @@ impl Expansion<'_> {
     /// Its receivers are borrowed already. Otherwise a blanket trait in scope, with a `wait(&self, ..)`
     /// or a `redacted(&self)`, would be found first.
     pub(super) fn plan(&self) -> TokenStream {
-        let private = &self.private;
-        let (key, origin, checks, settings) =
-            (self.key(), self.origin(), self.checks(), self.settings());
+        let (private, declaration) = (&self.private, self.declaration());
+        let store = self.options.store.as_ref().map_or(quote!(#private::None), |store| {
+            let store = self.in_scope(store);
+            let store = quote_spanned!(at(store.span())=> &(#store));
+            quote!(#private::store(#store))
+        });
+        let mut plans = self.keys().into_iter().map(|key| {
+            let plan = self.plan_under(&key);
+            match key.was.map(|was| was.when.as_ref().map(|when| self.in_scope(when))) {
+                None => plan,
+                Some(None) => quote!(#private::Some(#plan)),
+                Some(Some(when)) => {
+                    quote!(if #when { #private::Some(#plan) } else { #private::None })
+                }
+            }
+        });
+        let todays = plans.next();
         quote!({
-            let mut __idem_owned = #private::Plan::new(#key);
+            #declaration
+            let __idem_closure = #private::type_name_of_val(&|| ());
+            let __idem_target = #private::Target::new(&__IDEM_DECLARATION, __idem_closure, #store);
+            let mut __idem_whole = #todays;
+            #(#private::Plan::was(&mut __idem_whole, #plans);)*
+            #private::Plan::aim(&mut __idem_whole, __idem_target);
+            __idem_whole
+        })
+    }
+
+    fn plan_under(&self, key: &Key<'_>) -> TokenStream {
+        let (private, fields, origin) = (&self.private, self.fields(key), self.origin(key));
+        let (checks, new_fields, settings) =
+            (self.checks(key), self.new_fields(key), self.settings());
+        quote!({
+            let mut __idem_owned = #private::Plan::declared(&__idem_target, #fields);
             let __idem_plan = &mut __idem_owned;
             #origin
             #checks
+            #new_fields
             #settings
             __idem_owned
         })
     }
 
-    fn key(&self) -> TokenStream {
-        let name = self.options.name.as_ref().map(syn::LitStr::value);
-        let name = name.unwrap_or_else(|| self.function.item.sig.ident.unraw().to_string());
-        // In the key's own order, which spares it a sort on every call.
-        let mut fields: Vec<_> = self.options.key.iter().collect();
-        fields.sort_by_key(|field| &field.name);
-        let fields = fields.into_iter().map(|field| {
-            let is_redacted = self.options.redact.iter().any(|name| name.unraw() == field.name);
-            let method =
-                Ident::new(if is_redacted { "redacted" } else { "field" }, Span::call_site());
-            let (name, value) = (&field.name, self.borrowed(field));
-            quote!(.#method(#name, #value))
-        });
-        let private = &self.private;
-        quote!((&mut #private::Fields::new(#name, #private::Order::Sorted)) #(#fields)* .build())
+    /// A reference to the field's value, or to what it points to.
+    pub(super) fn borrowed(&self, field: &Field, dereference: bool) -> TokenStream {
+        let (value, span) = (self.in_scope(&field.value), at(field.value.span()));
+        if dereference { quote_spanned!(span=> &*#value) } else { quote_spanned!(span=> &(#value)) }
     }
 
-    pub(super) fn borrowed(&self, field: &Field) -> TokenStream {
-        let value = self.in_scope(&field.value);
-        quote_spanned!(at(field.value.span())=> &(#value))
-    }
-
-    fn origin(&self) -> Option<TokenStream> {
+    fn origin(&self, key: &Key<'_>) -> Option<TokenStream> {
         let (private, signature) = (&self.private, &self.function.item.sig);
         let is_mentioned = |name| {
             signature
@@ -68,10 +82,10 @@ impl Expansion<'_> {
             }
             _ => None,
         });
-        self.options.name.is_none().then(|| {
+        key.name.is_none().then(|| {
             quote!({
                 static __IDEM_ORIGIN: #private::Origin = #private::Origin::new(::core::module_path!());
-                __idem_plan.origin(&__IDEM_ORIGIN, #private::type_name_of_val(&|| ()), &[#(#parameters),*]);
+                __idem_plan.origin(&__IDEM_ORIGIN, __idem_closure, &[#(#parameters),*]);
             })
         })
     }
@@ -79,10 +93,6 @@ impl Expansion<'_> {
     fn settings(&self) -> TokenStream {
         let Self { private, options, .. } = self;
         let duration = |millis: &u64| quote!(#private::Duration::from_millis(#millis));
-        let store = options.store.iter().map(|store| {
-            let store = self.in_scope(store);
-            quote_spanned!(at(store.span())=> &(#store))
-        });
         let ttl = options.ttl.iter().map(|ttl| match ttl {
             Ttl::Forever => quote!(#private::None),
             Ttl::Millis(millis) => {
@@ -94,7 +104,6 @@ impl Expansion<'_> {
             (options.wait.iter().map(duration), options.rerun_within.iter().map(duration));
         let recovers = options.recover.as_ref().map(|_| quote!(__idem_plan.recovers();));
         quote! {
-            #(__idem_plan.store(#store);)*
             #(__idem_plan.ttl(#ttl);)*
             #(__idem_plan.wait(#wait);)*
             #(__idem_plan.rerun_within(#window);)*

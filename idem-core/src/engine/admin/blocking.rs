@@ -2,13 +2,54 @@
 
 use std::time::Duration;
 
-use super::{Filter, Resolution};
+use super::{Filter, Imported, Resolution, Shape};
 use crate::engine::error::Error;
 use crate::engine::idem::Idem;
 use crate::engine::record::Record;
 use crate::engine::sync::block_on;
 
 impl Idem {
+    /// [`import_async`](Self::import_async), blocking.
+    ///
+    /// # Errors
+    ///
+    /// As for `import_async`.
+    pub fn import(
+        &self,
+        lines: impl IntoIterator<Item: AsRef<str>>,
+        is_dry_run: bool,
+        report: impl FnMut(usize, Result<Imported, Error>) + Send,
+    ) -> Result<(), Error> {
+        block_on(self.import_async(lines, is_dry_run, report))
+    }
+
+    /// [`effects_async`](Self::effects_async), blocking.
+    ///
+    /// # Errors
+    ///
+    /// As for `effects_async`.
+    pub fn effects(&self) -> Result<Vec<Shape>, Error> {
+        block_on(self.effects_async())
+    }
+
+    /// [`check_effects_async`](Self::check_effects_async), blocking.
+    ///
+    /// # Errors
+    ///
+    /// As for `check_effects_async`.
+    pub fn check_effects(&self) -> Result<(), Error> {
+        block_on(self.check_effects_async())
+    }
+
+    /// [`retire_async`](Self::retire_async), blocking.
+    ///
+    /// # Errors
+    ///
+    /// As for `retire_async`.
+    pub fn retire(&self, id: &str) -> Result<Option<Shape>, Error> {
+        block_on(self.retire_async(id))
+    }
+
     /// [`find_async`](Self::find_async), blocking.
     ///
     /// # Errors

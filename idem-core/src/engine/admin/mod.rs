@@ -4,7 +4,9 @@
 //! front for them.
 
 mod blocking;
+mod effects;
 mod filter;
+mod import;
 mod records;
 
 use std::collections::BTreeMap;
@@ -13,8 +15,10 @@ use std::time::Duration;
 use serde_json::value::RawValue;
 
 pub use self::filter::Filter;
+pub use self::import::Imported;
 pub use self::records::Records;
 use crate::KeyHash;
+pub use crate::engine::catalogue::Shape;
 use crate::engine::error::{Error, ErrorKind};
 use crate::engine::idem::Idem;
 use crate::engine::protocol::rules::{self, Draft};

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use tracing::Span;
 
 use crate::KeyHash;
+use crate::engine::catalogue::Sighting;
 use crate::engine::error::Error;
 use crate::engine::idem::Idem;
 use crate::engine::protocol::{Call, Ending, Refusal, Request};
@@ -25,6 +26,10 @@ thread_local! {
 pub(crate) struct CallContext {
     pub(crate) idem: Cow<'static, Idem>,
     pub(crate) request: Arc<Request>,
+    /// The same call under each earlier key that covers it.
+    pub(super) earlier: Vec<Arc<Request>>,
+    /// What the catalogue has yet to admit.
+    pub(super) sighting: Option<Arc<Sighting>>,
     span: Span,
 }
 
@@ -32,7 +37,8 @@ impl CallContext {
     /// Fails if the effect is calling itself, or the store was inherited through a fork.
     #[inline]
     pub(crate) fn new(idem: Cow<'static, Idem>, request: Arc<Request>) -> Result<Self, Error> {
-        let context = Self { idem, span: telemetry::span(&request.key), request };
+        let span = telemetry::span(&request.key);
+        let context = Self { idem, request, earlier: Vec::new(), sighting: None, span };
         let process = context.idem.0.driver.check_process();
         process.map_err(|error| context.refuse(Refusal::Store(error), None))?;
         if RUNNING.try_with(|running| running.borrow().contains(&context.identity())) == Ok(true) {

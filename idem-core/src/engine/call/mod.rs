@@ -7,6 +7,7 @@
     reason = "much of it is public only for the attribute's expansion"
 )]
 
+mod admission;
 pub(crate) mod carry;
 pub(crate) mod codec;
 pub(crate) mod context;

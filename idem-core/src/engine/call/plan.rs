@@ -8,11 +8,15 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::context::CallContext;
+use crate::engine::catalogue::Sighting;
+use crate::engine::catalogue::declaration::Declaration;
 use crate::engine::compare::origin::{Origin, own_types};
+use crate::engine::compare::rekeyed::NewField;
 use crate::engine::error::{Error, ErrorKind};
 use crate::engine::idem::Idem;
 use crate::engine::key::Key;
 use crate::engine::key::canonical::Exemption;
+use crate::engine::key::fields::{Fields, Order};
 use crate::engine::protocol::Request;
 use crate::engine::record::format::Retention;
 use crate::engine::time::millis;
@@ -22,14 +26,85 @@ use crate::engine::time::millis;
 pub struct Plan {
     /// Boxed from the start, so that it is never copied.
     request: Result<Arc<Request>, Error>,
-    store: Option<Idem>,
+    store: Option<Cow<'static, Idem>>,
+    /// The same call under each earlier key that covers it.
+    earlier: Vec<Arc<Request>>,
+    sighting: Option<Sighting>,
+}
+
+/// A function under the attribute, and the store that one call of it goes to.
+#[derive(Debug)]
+pub struct Target {
+    declaration: &'static Declaration,
+    closure: &'static str,
+    store: Option<Cow<'static, Idem>>,
+}
+
+impl Target {
+    /// `closure` is the type name of a closure in the function, and `store` is the option.
+    #[inline]
+    #[must_use]
+    pub fn new(
+        declaration: &'static Declaration,
+        closure: &'static str,
+        store: Option<&Idem>,
+    ) -> Self {
+        Self { declaration, closure, store: store.cloned().map(Cow::Owned).or_else(Idem::current) }
+    }
+
+    /// Starts one of the declared keys. A store that dies with the process meets no deploy, and so
+    /// needs no survey of it.
+    #[inline]
+    #[must_use]
+    pub fn fields(&self, name: &str) -> Fields {
+        let mut fields = Fields::new(name, Order::Sorted);
+        fields.survey =
+            self.store.as_ref().filter(|idem| idem.0.local.is_none()).map(|_| Box::default());
+        fields
+    }
 }
 
 impl Plan {
     /// A call with the default options.
     #[inline]
     pub fn new(key: Result<Key, Error>) -> Self {
-        Self { request: key.map(|key| Arc::new(Request::new(key))), store: None }
+        let request = key.map(|key| Arc::new(Request::new(key)));
+        Self { request, store: None, earlier: Vec::new(), sighting: None }
+    }
+
+    /// The same, under one of the keys of `target`.
+    #[inline]
+    pub fn declared(target: &Target, fields: &mut Fields) -> Self {
+        let &Target { declaration, closure, .. } = target;
+        let sighting =
+            fields.survey.take().map(|it| Sighting { declaration, closure, surveys: vec![*it] });
+        Self { sighting, ..Self::new(fields.build()) }
+    }
+
+    /// Gives the call the store that `target` found.
+    #[inline]
+    pub fn aim(&mut self, target: Target) {
+        self.store = target.store;
+    }
+
+    /// One `was` option: the call as the earlier build planned it, unless `when` leaves it out.
+    pub fn was(&mut self, earlier: Option<Self>) {
+        let (request, sighting) = earlier.map(|plan| (plan.request, plan.sighting)).unzip();
+        if let Some(own) = &mut self.sighting {
+            own.surveys
+                .push(sighting.flatten().and_then(|mut it| it.surveys.pop()).unwrap_or_default());
+        }
+        let (Some(request), Ok(own)) = (request, &self.request) else { return };
+        match request {
+            Err(error) => self.request = Err(error),
+            Ok(request) if self.earlier.iter().chain([own]).any(|it| it.key == request.key) => {}
+            Ok(request) => self.earlier.push(request),
+        }
+    }
+
+    /// Marks this as the plan of a `was`, whose key lacks `new_fields`.
+    pub fn precedes(&mut self, new_fields: &'static [NewField], has_when: bool) {
+        self.edit(|request| (request.new_fields, request.is_covered) = (new_fields, has_when));
     }
 
     #[inline]
@@ -42,9 +117,8 @@ impl Plan {
         self.request().map(edit);
     }
 
-    /// The `store` option.
-    pub fn store(&mut self, idem: &Idem) {
-        self.store = Some(idem.clone());
+    pub(crate) fn store(&mut self, idem: &Idem) {
+        self.store = Some(Cow::Owned(idem.clone()));
     }
 
     /// The `ttl` option, where `None` is for ever.
@@ -112,13 +186,17 @@ impl Plan {
     #[inline]
     pub(crate) fn start(self) -> Result<CallContext, Error> {
         let request = self.request?;
-        let Some(idem) = self.store.map(Cow::Owned).or_else(Idem::current) else {
+        let Some(idem) = self.store.or_else(Idem::current) else {
             let fault = "has no store. Call `Idem::open(url)?.install()?` at start-up, or give it \
                          `store = ..`. A test's `Sandbox` serves only its own thread, while it lives";
             let key = &request.key;
             return Err(Error::about(ErrorKind::NoStore, key.effect(), key.hash(), fault));
         };
-        CallContext::new(idem, request)
+        let mut context = CallContext::new(idem, request)?;
+        let catalogue = &context.idem.0.catalogue;
+        context.sighting = self.sighting.filter(|it| !catalogue.admits(it)).map(Arc::new);
+        context.earlier = self.earlier;
+        Ok(context)
     }
 }
 

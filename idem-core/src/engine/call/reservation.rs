@@ -7,8 +7,10 @@ use std::{fmt, mem, thread};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::admission::Writer;
 use super::codec::Codec;
 use super::context::CallContext;
+use crate::KeyHash;
 use crate::engine::attempt::Attempt;
 use crate::engine::driver::{Answer, JobId, Pending};
 use crate::engine::error::Error;
@@ -60,9 +62,15 @@ impl Replay {
 pub struct Reservation {
     pub(crate) context: CallContext,
     pub(crate) grant: Grant,
+    /// The key that the grant is for, and from which the provider's key comes.
+    known_as: KeyHash,
     /// Until this is set, dropping the reservation takes it back.
     pub(crate) may_have_acted: bool,
     route: Route,
+    /// The earlier keys that it also holds, so that the build which has them cannot run the effect too.
+    earlier: Vec<Self>,
+    /// Their endings, on the way to the store.
+    ending: Vec<Pending>,
 }
 
 /// Who has the call's side of the protocol.
@@ -77,7 +85,7 @@ impl Reservation {
     /// The attempt that holds the key.
     #[must_use]
     pub fn attempt(&self) -> Attempt {
-        Attempt::new(self.context.request.key.hash(), self.grant.generation, self.grant.number)
+        Attempt::new(self.known_as, self.grant.generation, self.grant.number)
     }
 
     /// Awaits the effect's own work inside its span. If that work calls for the same key, it then
@@ -118,7 +126,15 @@ impl Reservation {
     #[inline]
     pub(crate) fn new(context: CallContext) -> Self {
         let grant = Grant { number: 0, generation: 0, doubt: None };
-        Self { context, grant, may_have_acted: false, route: Route::Ended }
+        Self {
+            known_as: context.request.key.hash(),
+            context,
+            grant,
+            may_have_acted: false,
+            route: Route::Ended,
+            earlier: Vec::new(),
+            ending: Vec::new(),
+        }
     }
 
     pub(crate) async fn reserve(context: CallContext) -> Result<Reserved, Error> {
@@ -133,20 +149,74 @@ impl Reservation {
 
     /// Reserves the key, or returns the record to replay.
     pub(crate) async fn acquire(&mut self) -> Result<Option<Record>, Error> {
+        let is_plain = self.context.sighting.is_none() && self.context.earlier.is_empty();
+        let acquired = if is_plain {
+            self.acquire_own_key().await.map_err(|error| self.context.refused(error))
+        } else {
+            Box::pin(self.acquire_every_key()).await
+        };
+        if let Some(doubt) = &self.grant.doubt {
+            self.context.report_doubt(doubt.record.attempts(), doubt.record.head().stage);
+        }
+        acquired
+    }
+
+    /// Takes the earlier keys first, so that a record under one of them decides the call.
+    async fn acquire_every_key(&mut self) -> Result<Option<Record>, Error> {
+        self.context.admit(Writer::Driver).await?;
+        let mut met = Ok(None);
+        for request in mem::take(&mut self.context.earlier) {
+            let mut context = self.context.clone();
+            context.request = request;
+            let mut earlier = Self::new(context);
+            match earlier.acquire_own_key().await {
+                Ok(None) => self.earlier.push(earlier),
+                Err(error) if earlier.context.request.met_another_effect(&error) => {}
+                decided => {
+                    met = decided;
+                    break;
+                }
+            }
+        }
+        if let Ok(None) = met {
+            met = self.acquire_own_key().await;
+        }
+        if let Ok(None) = met {
+            self.adopt_a_grant();
+        } else {
+            let pending = self.end(Ending::Withdrawn);
+            self.confirm(pending).await;
+        }
+        met.map_err(|error| self.context.refused(error))
+    }
+
+    /// Goes by the key that a provider may have seen already: one that is in doubt, or else the one
+    /// that the earlier build would use.
+    fn adopt_a_grant(&mut self) {
+        let in_doubt = self.earlier.iter().position(|earlier| earlier.grant.doubt.is_some());
+        let at = in_doubt.or(self.grant.doubt.is_none().then_some(0));
+        if let Some(earlier) = at.and_then(|at| self.earlier.get_mut(at)) {
+            mem::swap(&mut self.grant, &mut earlier.grant);
+            self.known_as = earlier.known_as;
+        }
+        let mut others = self.earlier.iter().filter_map(|earlier| earlier.grant.doubt.as_ref());
+        if let Some(doubt) = &mut self.grant.doubt {
+            doubt.may_run_unfound &= others.all(|other| other.may_run_unfound);
+        }
+    }
+
+    async fn acquire_own_key(&mut self) -> Result<Option<Record>, Error> {
         let answer = self.ask().await;
         if let Ok(Answer::Granted(grant)) = answer {
-            if let Some(doubt) = &grant.doubt {
-                self.context.report_doubt(doubt.record.attempts(), doubt.record.head().stage);
-            }
             self.grant = grant;
             return Ok(None);
         }
         self.route = Route::Ended;
         match answer {
             Ok(Answer::Replay(record)) => Ok(Some(record)),
-            Ok(Answer::Refused(error)) => Err(self.context.refused(error)),
+            Ok(Answer::Refused(error)) => Err(error),
             Ok(_) => unreachable!("a reservation is granted, replayed or refused"),
-            Err(error) => Err(self.context.refuse(Refusal::Store(error), None)),
+            Err(error) => Err(Refusal::Store(error).into_error(&self.context.request, None)),
         }
     }
 
@@ -174,6 +244,9 @@ impl Reservation {
     /// [`confirm`](Self::confirm).
     #[inline]
     pub(crate) fn end(&mut self, ending: Ending) -> Option<Pending> {
+        for mut earlier in self.earlier.drain(..) {
+            self.ending.extend(earlier.end(ending.clone()));
+        }
         let idem = &self.context.idem.0;
         match (mem::replace(&mut self.route, Route::Ended), &idem.local) {
             (Route::Driver(id), _) => return Some(idem.driver.end(id, ending)),
@@ -195,20 +268,28 @@ impl Reservation {
         self.end(ending)
     }
 
-    pub(crate) async fn confirm(&self, mut pending: Option<Pending>) {
+    pub(crate) async fn confirm(&mut self, mut pending: Option<Pending>) {
         std::future::poll_fn(|context| self.poll_confirmed(&mut pending, context)).await;
     }
 
     /// A failure of the store changes nothing for the caller: what the body did stands, and the
     /// write is retried.
-    fn poll_confirmed(&self, pending: &mut Option<Pending>, context: &mut Context<'_>) -> Poll<()> {
-        if let Some(pending) = pending
-            && let Err(error) = ready!(Pin::new(pending).poll(context))
-        {
-            self.context.report_deferred(&error);
+    fn poll_confirmed(
+        &mut self,
+        pending: &mut Option<Pending>,
+        context: &mut Context<'_>,
+    ) -> Poll<()> {
+        loop {
+            if let Some(pending) = pending
+                && let Err(error) = ready!(Pin::new(pending).poll(context))
+            {
+                self.context.report_deferred(&error);
+            }
+            *pending = self.ending.pop();
+            if pending.is_none() {
+                return Poll::Ready(());
+            }
         }
-        *pending = None;
-        Poll::Ready(())
     }
 }
 

@@ -3,11 +3,13 @@
 //! A savepoint encloses the reservation, the body and the result, so they commit together or not
 //! at all. Nobody else sees the key running, and nothing is ever in doubt.
 
-use std::fmt;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::pin::{Pin, pin};
+use std::sync::Arc;
 use std::time::Instant;
+use std::{fmt, iter, mem};
 
+use super::admission::Writer;
 use super::carry::{Carry, Keep};
 use super::codec::Codec;
 use super::context::CallContext;
@@ -15,18 +17,20 @@ use super::plan::Plan;
 use super::savepoint::{Blocking, Savepoint, elsewhere, ended_early};
 use crate::engine::driver::identity;
 use crate::engine::error::Error;
-use crate::engine::protocol::{Call, Ending, Refusal, Step};
+use crate::engine::protocol::{Call, Ending, Refusal, Request, Step};
 use crate::engine::record::Record;
 use crate::engine::record::format::Stage;
 use crate::engine::sync::block_on;
 use crate::engine::time::{backoff, millis};
 use crate::store::{Applied, AsyncStore, Op, Reply, StoreError, Verdict, Version};
-use crate::tx::{BlockingTransaction, Transaction};
+use crate::tx::{BlockingTransaction, Dialect, Transaction};
 
 /// A call inside a transaction.
 pub struct TxCall<T, E> {
     context: CallContext,
-    call: Call,
+    /// One for each key that it holds.
+    calls: Vec<Call>,
+    ending: Option<Ending>,
     codec: Codec<T>,
     lift: fn(Error) -> E,
     attempt: u32,
@@ -37,7 +41,15 @@ impl<T, E> TxCall<T, E> {
     /// Finds the store.
     pub fn new(plan: Plan, codec: Codec<T>, lift: fn(Error) -> E) -> Result<Self, E> {
         let context = plan.start().map_err(lift)?;
-        Ok(Self { call: context.call(), context, codec, lift, attempt: 0, replayed: None })
+        Ok(Self {
+            calls: Vec::new(),
+            ending: None,
+            context,
+            codec,
+            lift,
+            attempt: 0,
+            replayed: None,
+        })
     }
 
     /// The whole call, for a sync function. `body` is lent the transaction.
@@ -78,36 +90,68 @@ impl<T, E> TxCall<T, E> {
         Break(value.map_err(self.lift))
     }
 
-    /// Reserves the key, or returns the record to replay.
+    /// Reserves each key, the earlier ones first, or returns the record to replay.
     async fn reserve<X: Transaction<Via>, Via>(
         &mut self,
         savepoint: &mut Savepoint<X, Via>,
     ) -> Result<Option<Record>, Error> {
-        let (start, mut polls) = (Instant::now(), 0);
+        // SQLite has one writer, so there the driver would wait for this very transaction.
+        let is_sole_writer = savepoint.transaction.dialect() == Dialect::SQLITE;
+        let writer = if is_sole_writer { Writer::Caller(None) } else { Writer::Driver };
+        let mut unlisted = self.context.admit(writer).await?;
+        let identity =
+            self.context.idem.0.driver.identity().map_err(|cause| self.failure(cause))?;
+
+        let own = self.context.request.clone();
+        for request in mem::take(&mut self.context.earlier).into_iter().chain([own]) {
+            match self.reserve_key(savepoint, request.clone()).await {
+                Ok(None) => {}
+                Err(error) if request.met_another_effect(&error) => {}
+                decided => return decided.map_err(|error| self.context.refused(error)),
+            }
+        }
+        let checked = check_identity(&self.context, savepoint, identity).await;
+        checked.map_err(|cause| self.failure(cause))?;
+        while let Some(write) = unlisted {
+            let reply = savepoint.apply(&write).await.map_err(|cause| self.failure(cause))?;
+            if reply.applied == Applied::Written {
+                break;
+            }
+            unlisted = self.context.admit(Writer::Caller(Some(reply))).await?;
+        }
+        Ok(None)
+    }
+
+    async fn reserve_key<X: Transaction<Via>, Via>(
+        &mut self,
+        savepoint: &mut Savepoint<X, Via>,
+        request: Arc<Request>,
+    ) -> Result<Option<Record>, Error> {
+        let (idem, start, mut polls) = (&self.context.idem.0, Instant::now(), 0);
+        let mut call = Call::new(request, idem.leasing);
         loop {
-            let (driver, op) = (&self.context.idem.0.driver, self.call.op());
-            let identity = driver.identity().map_err(|cause| self.failure(cause))?;
+            let op = call.op();
             let reply = savepoint.apply(&op).await;
-            self.call.alive = driver.alive(op.key);
-            let obstacle = match self.call.observe(op, reply) {
+            call.alive = idem.driver.alive(op.key);
+            let obstacle = match call.observe(op, reply) {
                 Ok(Step::Granted(grant)) => {
                     self.attempt = grant.number;
-                    let checked = check_identity(&self.context, savepoint, identity).await;
-                    return checked.map_err(|cause| self.failure(cause)).and(Ok(None));
+                    self.calls.push(call);
+                    return Ok(None);
                 }
                 Ok(Step::Replay(record)) => return Ok(Some(record)),
-                Ok(Step::Refused(error)) => return Err(self.context.refused(error)),
+                Ok(Step::Refused(error)) => return Err(error),
                 Ok(Step::Wait) => Refusal::InProgress,
                 Ok(_) => continue,
                 Err(error) if error.verdict() == Verdict::Busy => Refusal::Store(error),
-                Err(error) => return Err(self.failure(error)),
+                Err(error) => return Err(Refusal::Store(error).into_error(call.request(), None)),
             };
-            let left = self.context.request.wait.saturating_sub(millis(start.elapsed()));
+            let left = call.request().wait.saturating_sub(millis(start.elapsed()));
             if left == 0 {
-                return Err(self.context.refused(self.call.refuse(obstacle)));
+                return Err(call.refuse(obstacle));
             }
             polls += 1;
-            driver.sleep(left.min(backoff(polls))).await;
+            idem.driver.sleep(left.min(backoff(polls))).await;
         }
     }
 
@@ -119,7 +163,8 @@ impl<T, E> TxCall<T, E> {
         let value = self.context.enter(body).await;
         let value =
             value.inspect_err(|_| self.context.report_ending(&Ending::Released, self.attempt))?;
-        self.call.end(Ending::Done(Stage::Completed, self.codec.encode(&value, &self.context)));
+        self.ending =
+            Some(Ending::Done(Stage::Completed, self.codec.encode(&value, &self.context)));
         Ok(value)
     }
 
@@ -147,7 +192,10 @@ impl<T, E> TxCall<T, E> {
             }
         };
         stored.map_err(|cause| (self.lift)(self.failure(cause)))?;
-        self.call.ending().inspect(|ending| self.context.report_ending(ending, self.attempt));
+        self.calls
+            .last()
+            .and_then(Call::ending)
+            .inspect(|ending| self.context.report_ending(ending, self.attempt));
         Ok(value)
     }
 
@@ -160,9 +208,15 @@ impl<T, E> TxCall<T, E> {
         if !savepoint.transaction.is_open() {
             return Err(ended_early());
         }
-        let op = self.call.op();
-        let reply = savepoint.apply(&op).await;
-        if let Step::Ended = self.call.observe(op, reply)? { Ok(()) } else { Err(ended_early()) }
+        let ending = self.ending.take().expect("the body has succeeded");
+        let endings = iter::repeat_n(ending, self.calls.len());
+        for (call, ending) in self.calls.iter_mut().zip(endings) {
+            call.end(ending);
+            let op = call.op();
+            let reply = savepoint.apply(&op).await;
+            let Step::Ended = call.observe(op, reply)? else { return Err(ended_early()) };
+        }
+        Ok(())
     }
 
     fn failure(&self, cause: StoreError) -> Error {

@@ -8,9 +8,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Checks, DIGEST, MEMBER, Structs};
 
 #[derive(Clone, Copy)]
-struct Entry<'a> {
-    name: &'a str,
-    is_member: bool,
+pub(super) struct Entry<'a> {
+    pub(super) name: &'a str,
+    pub(super) is_member: bool,
     digest: &'a [u8],
 }
 
@@ -84,12 +84,12 @@ fn remove_renamed(new: &mut Vec<Entry<'_>>, gone: &[Entry<'_>], flattened: &[Str
     gone.len() - (before - new.len())
 }
 
-fn is_within(name: &str, path: &str) -> bool {
+pub(super) fn is_within(name: &str, path: &str) -> bool {
     name.strip_prefix(path).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
 }
 
 /// The hashes of each argument's members where it has them, and otherwise its whole hash.
-fn finest(bytes: &[u8]) -> Vec<Entry<'_>> {
+pub(super) fn finest(bytes: &[u8]) -> Vec<Entry<'_>> {
     let split: BTreeSet<_> =
         entries(bytes).filter(|entry| entry.is_member).map(|entry| entry.name).collect();
     let is_finest = |entry: &Entry<'_>| entry.is_member || !split.contains(entry.name);

@@ -5,6 +5,7 @@
 
 mod difference;
 pub(crate) mod origin;
+pub(crate) mod rekeyed;
 
 use std::any::type_name;
 use std::env;

@@ -113,7 +113,7 @@ impl Identity {
             Status::Unknown { is_asked } if need.check || !*is_asked => {
                 *is_asked = true;
                 let write =
-                    rules::note("idem.identity", None).fenced(None, Version::new(token(), 1));
+                    rules::note("idem.identity", b"", None).fenced(None, Version::new(token(), 1));
                 ops.push(Op::write(*KEY, write));
             }
             Status::Known(_) => {
@@ -181,7 +181,7 @@ impl Witness {
         let version = Version::new(self.token, self.revision);
         Op::write(
             self.key(),
-            rules::note("idem.witness", Some(WITNESS_LIFE)).fenced(self.expected, version),
+            rules::note("idem.witness", b"", Some(WITNESS_LIFE)).fenced(self.expected, version),
         )
     }
 

@@ -221,13 +221,31 @@ impl Driver {
         &self,
         task: impl FnOnce(AnyStore) -> F + Send + 'static,
     ) -> Result<R, StoreError> {
+        // Shorter than the worker's own limit, so that a dropped task means a dead driver.
+        self.run_within(LONGEST_WAIT - 1, task).await
+    }
+
+    /// [`run`](Self::run), waiting at most `span`. A task that nobody waits for is not started.
+    pub(crate) async fn run_within<
+        R: Send + 'static,
+        F: Future<Output = Result<R, StoreError>> + 'static,
+    >(
+        &self,
+        span: Millis,
+        task: impl FnOnce(AnyStore) -> F + Send + 'static,
+    ) -> Result<R, StoreError> {
         self.check_process()?;
         let (reply, mut answer) = oneshot::channel();
-        let task: Task = Box::new(|store| Box::pin(async { drop(reply.send(task(store).await)) }));
+        let task: Task = Box::new(|store| {
+            Box::pin(async {
+                if !reply.is_canceled() {
+                    drop(reply.send(task(store).await));
+                }
+            })
+        });
         lock(&self.shared.tasks).as_mut().ok_or_else(died)?.push_back(task);
         self.shared.rouse();
-        // Shorter than the worker's own limit, so that a dropped task means a dead driver.
-        let mut timeout = self.sleep(LONGEST_WAIT - 1);
+        let mut timeout = self.sleep(span);
         poll_fn(|context| match Pin::new(&mut answer).poll(context) {
             Poll::Ready(answer) => Poll::Ready(answer.unwrap_or_else(|_| Err(died()))),
             Poll::Pending => Pin::new(&mut timeout).poll(context).map(|_| Err(silent())),

@@ -8,13 +8,14 @@ use serde::Serialize;
 
 use super::canonical::{Encoder, Mark, Unencodable};
 use super::readable::Abridgement;
+use super::survey::Survey;
 use super::{Key, utf8};
 use crate::KeyHash;
 use crate::engine::error::{Error, ErrorKind};
 
 /// How the fields will be given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Order {
+pub(crate) enum Order {
     /// They are sorted at the end.
     Any,
     /// Their names are distinct identifiers, in order, as the attribute makes sure of at compile time.
@@ -31,20 +32,30 @@ pub struct Fields {
     all_empty: bool,
     redacted: Vec<String>,
     fault: Option<Box<str>>,
+    /// Only for a key that the catalogue will check.
+    pub(crate) survey: Option<Box<Survey>>,
 }
 
 impl Fields {
     /// The key of the effect called `effect`.
     #[inline]
-    #[must_use]
-    pub fn new(effect: &str, order: Order) -> Self {
+    pub(crate) fn new(effect: &str, order: Order) -> Self {
         let mut encoder = Encoder::for_key();
         encoder.raw(effect);
         encoder.raw("[");
         encoder.string(effect);
         encoder.raw(",");
         let (text, object) = (effect.len(), encoder.open(b'{').start);
-        Self { encoder, order, text, object, all_empty: true, redacted: Vec::new(), fault: None }
+        Self {
+            encoder,
+            order,
+            text,
+            object,
+            all_empty: true,
+            redacted: Vec::new(),
+            fault: None,
+            survey: None,
+        }
     }
 
     /// Adds a field, unless it is `None`.
@@ -66,6 +77,9 @@ impl Fields {
                 }
             }
             Err(cause) => self.fail(name, &cause),
+        }
+        if let Some(survey) = self.survey.as_mut().filter(|_| self.fault.is_none()) {
+            survey.field(name, value);
         }
         self
     }

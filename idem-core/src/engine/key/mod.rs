@@ -2,9 +2,11 @@
 
 pub(crate) mod canonical;
 pub(crate) mod fields;
+pub(crate) mod form;
 pub(crate) mod number;
 pub(crate) mod readable;
 pub(crate) mod recognize;
+pub(crate) mod survey;
 
 use std::fmt;
 use std::hash::{Hash, Hasher};

@@ -10,6 +10,8 @@ use std::sync::LazyLock;
 
 pub(crate) const JSON_NUMBER: &str = "$serde_json::private::Number";
 pub(crate) const RAW_JSON: &str = "$serde_json::private::RawValue";
+/// The wrapper in which serde passes a member that has `serialize_with`.
+pub(super) const SERIALIZE_WITH: &str = "__SerializeWith";
 
 /// The type whose `Serialize` is talking to the encoder.
 #[derive(Clone, Copy)]
@@ -112,7 +114,7 @@ fn paths(name: &str) -> impl Iterator<Item = &str> {
     name.split(|c: char| !(c.is_alphanumeric() || "_:".contains(c)))
 }
 
-fn last_segment(path: &str) -> &str {
+pub(super) fn last_segment(path: &str) -> &str {
     path.rsplit(':').find(|segment| !segment.is_empty()).unwrap_or_default()
 }
 
@@ -125,7 +127,7 @@ fn is_decimal(name: &str) -> bool {
 }
 
 /// Strips the pointers and cells whose `Serialize` hands straight over to what they hold.
-fn pointee(mut name: &str) -> &str {
+pub(super) fn pointee(mut name: &str) -> &str {
     loop {
         name = name.trim_start_matches('&').trim_start_matches("mut ");
         if name.starts_with('[') {

@@ -12,7 +12,10 @@ mod tests;
 pub(crate) use self::call::{Call, Grant, Step};
 pub(crate) use self::refusal::Refusal;
 use crate::engine::compare::Checks;
+use crate::engine::compare::rekeyed::NewField;
+use crate::engine::error::{Error, ErrorKind};
 use crate::engine::key::Key;
+use crate::engine::record::Record;
 use crate::engine::record::format::{Retention, Stage};
 use crate::engine::time::Millis;
 use crate::engine::value::Value;
@@ -27,6 +30,10 @@ pub(crate) struct Request {
     pub(crate) wait: Millis,
     pub(crate) rerun_within: Option<Millis>,
     pub(crate) recovers: bool,
+    /// For a request under an earlier key, the fields that only today's key has.
+    pub(crate) new_fields: &'static [NewField],
+    /// Whether the program has said that the earlier key covers this call.
+    pub(crate) is_covered: bool,
 }
 
 impl Request {
@@ -39,7 +46,15 @@ impl Request {
             wait: 10_000,
             rerun_within: None,
             recovers: false,
+            new_fields: &[],
+            is_covered: false,
         }
+    }
+
+    /// Whether `error` came from meeting another effect, which today's key tells apart from this one.
+    pub(crate) fn met_another_effect(&self, error: &Error) -> bool {
+        let differs = |met: &Record| self.checks.differs_in(self.new_fields, met.parts().checks);
+        error.kind() == ErrorKind::Mismatch && error.record().is_some_and(differs)
     }
 }
 
@@ -53,6 +68,7 @@ pub(crate) struct Leasing {
 }
 
 /// How an attempt ended.
+#[derive(Clone)]
 pub(crate) enum Ending {
     /// With [`Stage::Completed`] or [`Stage::Recovered`].
     Done(Stage, Value),

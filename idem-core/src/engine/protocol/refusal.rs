@@ -8,6 +8,9 @@ use crate::store::StoreError;
 pub(crate) enum Refusal {
     OtherFunction,
     OtherArguments(Vec<String>),
+    Changed(String),
+    /// A record under an earlier key does not say what these newly keyed fields were.
+    Unvouched(Vec<&'static str>),
     Stale,
     InDoubt,
     /// `recover` found nothing, but the doubt is younger than a lease.
@@ -46,6 +49,15 @@ impl Refusal {
                         .map(|name| name.escape_debug().to_string())
                         .collect::<Vec<_>>()
                         .join("`, `")
+                ),
+            ),
+            Self::Changed(why) => error(ErrorKind::Changed, &why),
+            Self::Unvouched(names) => error(
+                ErrorKind::Changed,
+                &format!(
+                    "has a record under its earlier key, which does not show whether it was for the \
+                     same `{}`. Say which calls the earlier key covers, with `was(.., when = ..)`",
+                    names.join("`, `")
                 ),
             ),
             Self::Stale => error(

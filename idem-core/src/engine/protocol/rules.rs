@@ -15,6 +15,7 @@
 use std::sync::LazyLock;
 
 use super::{Ending, Leasing, Refusal, Request};
+use crate::engine::key::Key;
 use crate::engine::record::format::{AT_WRITE, Head, Parts, Retention, Stage};
 use crate::engine::record::history::{EventKind, History};
 use crate::engine::record::{Record, State};
@@ -60,7 +61,14 @@ fn mismatch(record: &Record, request: &Request) -> Option<Refusal> {
     if theirs != 0 && ours != 0 && theirs != ours {
         return Some(Refusal::OtherFunction);
     }
-    let names = request.checks.differences(record.parts().checks);
+    let (Request { checks, new_fields, .. }, stored) = (request, record.parts().checks);
+    if !new_fields.is_empty() && !request.is_covered && !checks.differs_in(new_fields, stored) {
+        let names = checks.unvouched(new_fields, stored);
+        if !names.is_empty() {
+            return Some(Refusal::Unvouched(names));
+        }
+    }
+    let names = checks.differences(stored);
     (!names.is_empty()).then_some(Refusal::OtherArguments(names))
 }
 
@@ -253,9 +261,9 @@ pub(crate) fn blank(generation: u64, life: Millis) -> Draft {
 }
 
 /// A row that idem keeps for itself. It is a free record, so that no listing shows it.
-pub(crate) fn note(name: &str, life: Option<Millis>) -> Draft {
+pub(crate) fn note(name: &str, value: &[u8], life: Option<Millis>) -> Draft {
     let parts = Parts::new(Head::new(Stage::Released, 0), b"", [0; 6]);
-    Draft { life, ..Draft::of(Parts { effect: name.as_bytes(), ..parts }, 0) }
+    Draft { life, ..Draft::of(Parts { effect: name.as_bytes(), value, ..parts }, 0) }
 }
 
 /// Why an operator may not say that the effect of `record` happened, or that it did not.
@@ -289,6 +297,22 @@ pub(crate) fn resolve(record: &Record, value: Option<&Value>, by: &str, reason: 
         }
     }
     Draft::of(Parts { history: &history.encode(), ..parts }, record.now())
+}
+
+/// An effect that was done at `done_at`, before idem guarded it. It follows the calling code's `ttl`.
+pub(crate) fn import(key: &Key, value: &Value, done_at: Millis) -> Draft {
+    let (encoding, stage) = (value.encoding, Stage::Resolved);
+    let head =
+        Head { attempts: 1, started: done_at, since: done_at, encoding, ..Head::new(stage, 0) };
+    let (effect, fields) = (key.effect_bytes(), key.readable());
+    let parts = Parts {
+        effect,
+        fields,
+        host: b"import",
+        value: &value.bytes,
+        ..Parts::new(head, b"", [0; 6])
+    };
+    Draft::of(parts, 0)
 }
 
 /// `record`, without its fields or its value. The mark stays through every later write to it.

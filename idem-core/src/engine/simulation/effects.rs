@@ -11,6 +11,7 @@ use std::{mem, panic};
 
 use fastrand::Rng;
 
+use crate::engine::call::plan::Plan;
 use crate::{Attempt, Effect, Error, ErrorKind, Failure, Idem, Key};
 
 pub(super) const LEASE: u64 = 3_000;
@@ -22,6 +23,16 @@ pub(super) enum Mode {
     Expiring,
     Recovering,
     Rerunning,
+}
+
+/// Which program a process runs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Build {
+    Old,
+    /// It has renamed the key's field, and says so with `was`.
+    New,
+    /// It has renamed the key's field, and nothing stops it.
+    Careless,
 }
 
 #[derive(Debug)]
@@ -60,6 +71,8 @@ pub(super) struct Truth {
 pub(super) struct Subject {
     pub(super) mode: Mode,
     pub(super) key: Key,
+    /// The key that the new build gives it.
+    pub(super) new_key: Key,
     pub(super) truth: Rc<RefCell<Truth>>,
     clock: Arc<AtomicU64>,
 }
@@ -67,24 +80,38 @@ pub(super) struct Subject {
 impl Subject {
     pub(super) fn new(mode: Mode, id: usize, clock: Arc<AtomicU64>) -> Self {
         let key = Key::builder("act").field("id", &id).build().unwrap();
-        Self { mode, key, truth: Rc::default(), clock }
+        let new_key = Key::builder("act").field("number", &id).build().unwrap();
+        Self { mode, key, new_key, truth: Rc::default(), clock }
     }
 
     /// One call. Without a seed, its body and its `recover` do not fail.
-    pub(super) async fn call(self, idem: Idem, seed: Option<u64>) -> Result<usize, Fail> {
+    pub(super) async fn call(
+        self,
+        idem: Idem,
+        build: Build,
+        seed: Option<u64>,
+    ) -> Result<usize, Fail> {
         let mut rng = Rng::with_seed(seed.unwrap_or(0));
         let wait = Duration::from_millis([0, 100, 10_000][rng.usize(..3)]);
         let (fate, answers) =
             if seed.is_some() { (rng.u8(..10), rng.u8(..4) > 0) } else { (9, true) };
-        let effect = Effect::new(self.key.clone()).store(&idem).wait(wait);
-        let body = |attempt| self.body(attempt, fate);
-        let outcome = match self.mode {
-            Mode::Plain => effect.forever().run_async(body).await,
-            Mode::Expiring => effect.ttl(Duration::from_millis(TTL)).run_async(body).await,
-            Mode::Recovering => {
-                effect.forever().recover(|_| self.recover(answers)).run_async(body).await
+        let plan = |key: &Key| {
+            let mut plan = Plan::new(Ok(key.clone()));
+            plan.ttl((self.mode == Mode::Expiring).then_some(Duration::from_millis(TTL)));
+            plan.wait(wait);
+            match self.mode {
+                Mode::Recovering => plan.recovers(),
+                Mode::Rerunning => plan.rerun_within(Duration::MAX),
+                Mode::Plain | Mode::Expiring => {}
             }
-            Mode::Rerunning => effect.forever().rerun_within(Duration::MAX).run_async(body).await,
+            plan
+        };
+        let mut todays = plan(if build == Build::Old { &self.key } else { &self.new_key });
+        todays.was((build == Build::New).then(|| plan(&self.key)));
+        let (effect, body) = (Effect::of(todays).store(&idem), |attempt| self.body(attempt, fate));
+        let outcome = match self.mode {
+            Mode::Recovering => effect.recover(|_| self.recover(answers)).run_async(body).await,
+            _ => effect.run_async(body).await,
         }?;
 
         let mut truth = self.truth.borrow_mut();

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::effects::{Fail, LEASE, Mode, Subject};
+use super::effects::{Build, Fail, LEASE, Mode, Subject};
 use crate::back::memory::Memory;
 use crate::engine::driver::Driver;
 use crate::engine::driver::queue::{Batch, Queue};
@@ -23,6 +23,7 @@ type Replies = Vec<Result<Reply, StoreError>>;
 
 struct Process {
     idem: Idem,
+    build: Build,
     callers: Vec<Caller>,
     /// The subjects that it has called, and so may leave in doubt by dying.
     touched: Vec<usize>,
@@ -54,7 +55,7 @@ impl AsyncStore for Remote {
 }
 
 impl Process {
-    fn new(clock: &Arc<AtomicU64>, rng: &mut Rng) -> Self {
+    fn new(clock: &Arc<AtomicU64>, builds: &[Build], rng: &mut Rng) -> Self {
         let clock = clock.clone();
         let limits = Limits::default()
             .with_batch_size([2, 3, 512][rng.usize(..3)])
@@ -65,6 +66,7 @@ impl Process {
             .assemble(AnyStore::new(Remote(limits)), driver);
         Self {
             idem,
+            build: builds[rng.usize(..builds.len())],
             callers: Vec::new(),
             touched: Vec::new(),
             in_flight: Vec::new(),
@@ -80,12 +82,9 @@ impl Process {
             self.in_flight.len() <= self.limits.batches_in_flight,
             "too many batches are in flight"
         );
-        for subject in subjects {
+        for key in subjects.iter().flat_map(|subject| [&subject.key, &subject.new_key]) {
             let ops = self.in_flight.iter().flat_map(|(batch, _)| &batch.ops);
-            assert!(
-                ops.filter(|op| op.key == subject.key.hash()).count() <= 1,
-                "a key is in flight twice"
-            );
+            assert!(ops.filter(|op| op.key == key.hash()).count() <= 1, "a key is in flight twice");
         }
     }
 
@@ -113,6 +112,8 @@ pub(super) struct World {
     store: Memory,
     subjects: Vec<Subject>,
     processes: Vec<Process>,
+    /// A process starts as any of these, so a restart may be a deploy or a rollback.
+    builds: &'static [Build],
     /// Requests that the network still holds.
     delayed: Vec<Op>,
     /// The value that each lasting key was first done with.
@@ -122,7 +123,7 @@ pub(super) struct World {
 }
 
 impl World {
-    pub(super) fn new(seed: u64) -> Self {
+    pub(super) fn new(seed: u64, builds: &'static [Build]) -> Self {
         let mut rng = Rng::with_seed(seed);
         let clock = Arc::new(AtomicU64::new(1_000_000));
         let modes = [Mode::Plain, Mode::Expiring, Mode::Recovering, Mode::Rerunning];
@@ -130,11 +131,14 @@ impl World {
             (0..rng.usize(1..=3)).map(|id| Subject::new(modes[rng.usize(..4)], id, clock.clone()));
         Self {
             subjects: subjects.collect(),
-            processes: (0..rng.usize(1..=3)).map(|_| Process::new(&clock, &mut rng)).collect(),
+            processes: (0..rng.usize(1..=3))
+                .map(|_| Process::new(&clock, builds, &mut rng))
+                .collect(),
             fault_rate: [0, 10, 40][rng.usize(..3)],
             store: Memory::new(usize::MAX),
             delayed: Vec::new(),
             done: HashMap::new(),
+            builds,
             rng,
             clock,
         }
@@ -178,9 +182,11 @@ impl World {
             (18..22, _) => process.queue(Queue::expire),
             (22..30, _) => {
                 let subject = self.rng.usize(..self.subjects.len());
-                let call = self.subjects[subject]
-                    .clone()
-                    .call(process.idem.clone(), Some(self.rng.u64(..)));
+                let call = self.subjects[subject].clone().call(
+                    process.idem.clone(),
+                    process.build,
+                    Some(self.rng.u64(..)),
+                );
                 process.callers.push(Box::pin(call));
                 process.touched.push(subject);
             }
@@ -250,8 +256,10 @@ impl World {
     }
 
     fn crash(&mut self, at: usize) {
-        let dead =
-            std::mem::replace(&mut self.processes[at], Process::new(&self.clock, &mut self.rng));
+        let dead = std::mem::replace(
+            &mut self.processes[at],
+            Process::new(&self.clock, self.builds, &mut self.rng),
+        );
         dead.queue(|queue, _| queue.die());
         for subject in &dead.touched {
             self.subjects[*subject].truth.borrow_mut().met_a_crash = true;
@@ -286,7 +294,11 @@ impl World {
 
     fn check_is_not_stuck(&mut self, subject: &Subject) {
         let process = &mut self.processes[0];
-        process.callers.push(Box::pin(subject.clone().call(process.idem.clone(), None)));
+        process.callers.push(Box::pin(subject.clone().call(
+            process.idem.clone(),
+            process.build,
+            None,
+        )));
         let result = self.settle().expect("the call ended");
         let truth = subject.truth.borrow();
         let may_be_in_doubt = match subject.mode {

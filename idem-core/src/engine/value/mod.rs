@@ -69,6 +69,7 @@ impl Encoding {
 }
 
 /// What a body returned, ready to store.
+#[derive(Clone)]
 pub(crate) struct Value {
     pub(crate) encoding: Encoding,
     pub(crate) bytes: Vec<u8>,

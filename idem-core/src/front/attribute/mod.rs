@@ -10,21 +10,33 @@ pub use std::pin::pin;
 pub use std::result::Result::{Err, Ok};
 pub use std::time::Duration;
 
+pub use inventory::submit;
+
 pub use self::probe::{Accounted, Probe, Unaccounted};
 pub use self::types::{FromIdem, Storable, types};
 pub use crate::engine::call::carry::{Keep, carry};
-pub use crate::engine::call::plan::Plan;
+pub use crate::engine::call::plan::{Plan, Target};
 pub use crate::engine::call::run::Run;
 pub use crate::engine::call::transaction::TxCall;
+pub use crate::engine::catalogue::declaration::{
+    Declaration, Declared, DeclaredField, DeclaredKey, Hint,
+};
 pub use crate::engine::compare::origin::Origin;
+pub use crate::engine::compare::rekeyed::NewField;
 pub use crate::engine::key::canonical::{Exemption, Use};
-pub use crate::engine::key::fields::{Fields, Order};
+pub use crate::engine::key::fields::Fields;
 pub use crate::engine::sync::block_on;
 
 /// The traits that method lookup chooses between.
 pub mod lookup {
     pub use super::probe::{ProbeData as _, ProbeIdem as _, ProbeMutable as _, ProbeOther as _};
     pub use super::types::{HasEquality as _, LacksEquality as _, LocalError as _, SendError as _};
+}
+
+/// The `store` option.
+#[must_use]
+pub fn store(idem: &crate::Idem) -> Option<&crate::Idem> {
+    Some(idem)
 }
 
 /// Calls a sync body. Being passed as `FnOnce` lets the closure return what it borrows.

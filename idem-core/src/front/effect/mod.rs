@@ -66,7 +66,11 @@ impl<T> Outcome<T> {
 impl Effect {
     /// The effect that `key` identifies, with the default options.
     pub fn new(key: Key) -> Self {
-        Self { plan: Plan::new(Ok(key)), judge: ByFailure, recover: NoRecover }
+        Self::of(Plan::new(Ok(key)))
+    }
+
+    pub(crate) fn of(plan: Plan) -> Self {
+        Self { plan, judge: ByFailure, recover: NoRecover }
     }
 
     /// Reserves the key, for a caller who does the effect itself and then says how it ended. Every

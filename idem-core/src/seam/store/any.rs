@@ -56,6 +56,7 @@ impl AnyStore {
 
     /// What can poll this store's futures. A blocking store gets no runtime, since it may be
     /// blocking on one of its own.
+    #[cfg_attr(not(feature = "tokio"), expect(clippy::unused_self))]
     pub(crate) fn executor(&self) -> Executor {
         #[cfg(feature = "tokio")]
         if let Kind::Async(_) = self.kind {

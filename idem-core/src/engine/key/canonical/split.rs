@@ -19,6 +19,7 @@ use std::{mem, ptr};
 use serde::{Serialize, Serializer};
 
 use super::{Encoder, Unencodable};
+use crate::engine::key::{form, recognize};
 
 /// A recursive type has no end of paths. Past this many, a member stays in its parent's text.
 const MAX_COLUMNS: usize = 256;
@@ -73,15 +74,13 @@ impl Serialize for Omitted {
 
 /// Whether a `T` takes the place of a member, which can then be known only by its name.
 fn stands_in<T: ?Sized>() -> bool {
-    type_name::<T>() == type_name::<Omitted>() || type_name::<T>().contains("__SerializeWith")
+    type_name::<T>() == type_name::<Omitted>()
+        || type_name::<T>().contains(recognize::SERIALIZE_WITH)
 }
 
 /// What is left of a path in any case that `rename_all` could give it.
 fn letters(path: &str) -> impl Iterator<Item = u8> {
-    path.split('.').flat_map(|name| {
-        let kept = name.bytes().enumerate().filter(|(at, byte)| *at == 0 || !b"_-".contains(byte));
-        kept.map(|(_, byte)| byte.to_ascii_lowercase()).chain(*b".")
-    })
+    path.split('.').flat_map(|name| form::letters(name).chain(*b"."))
 }
 
 fn place<T: ?Sized>(value: &T) -> (usize, usize) {

@@ -1,0 +1,199 @@
+//! Records the effects that happened before idem guarded them.
+
+use std::collections::BTreeMap;
+use std::mem;
+
+use serde_json::value::RawValue;
+
+use super::{BATCH, Shape, found};
+use crate::KeyHash;
+use crate::engine::catalogue::declaration::Hint;
+use crate::engine::error::{Error, ErrorKind};
+use crate::engine::idem::Idem;
+use crate::engine::key::form::Kind;
+use crate::engine::key::{Key, number};
+use crate::engine::protocol::{rules, token};
+use crate::engine::record::format::{AT_WRITE, Stage};
+use crate::engine::time::Millis;
+use crate::store::{self, Applied, Op, Version, Write};
+
+const MEMBERS: [&str; 5] = ["effect", "fields", "result", "done_at", "redact"];
+
+/// What became of a line that [`Idem::import`] accepted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Imported {
+    /// The effect is now recorded as done, or would be without the dry run.
+    Recorded,
+    /// The store has it as done already, and is unchanged.
+    Present,
+}
+
+type Report<'a> = &'a mut (dyn FnMut(usize, Result<Imported, Error>) + Send);
+
+impl Idem {
+    /// Records effects as done, so that they replay instead of running. Each line is a JSON object:
+    ///
+    /// ```json
+    /// {"effect": "charge", "fields": {"order": 7}, "result": {"id": "ch_1"}, "done_at": 1767225600}
+    /// ```
+    ///
+    /// `done_at` is in Unix seconds, starts the function's `ttl`, and defaults to now. `redact` may
+    /// list fields. `report` is told each line's number, from 1, and what became of it. A bad line
+    /// stops no other, blank lines are passed over, and importing a line twice changes nothing.
+    ///
+    /// # Errors
+    ///
+    /// [`Store`](ErrorKind::Store). Running it again finishes the job.
+    pub async fn import_async(
+        &self,
+        lines: impl IntoIterator<Item: AsRef<str>>,
+        is_dry_run: bool,
+        mut report: impl FnMut(usize, Result<Imported, Error>) + Send,
+    ) -> Result<(), Error> {
+        let (shapes, mut batch) = (self.effects_async().await?, BTreeMap::new());
+        for (number, line) in (1..).zip(lines) {
+            let line = line.as_ref().trim_start_matches('\u{feff}').trim();
+            match (!line.is_empty()).then(|| self.parse(line, &shapes)) {
+                None => {}
+                Some(Err(why)) => report(number, Err(Error::new(ErrorKind::InvalidInput, why))),
+                Some(Ok((key, write))) => {
+                    if batch.len() == BATCH || batch.contains_key(&key) {
+                        self.record(mem::take(&mut batch), is_dry_run, &mut report).await?;
+                    }
+                    batch.insert(key, (number, write));
+                }
+            }
+        }
+        self.record(batch, is_dry_run, &mut report).await
+    }
+
+    async fn record(
+        &self,
+        mut batch: BTreeMap<KeyHash, (usize, Write)>,
+        is_dry_run: bool,
+        report: Report<'_>,
+    ) -> Result<(), Error> {
+        while !batch.is_empty() {
+            let op = |(key, (_, write)): (&KeyHash, &(usize, Write))| Op {
+                key: *key,
+                write: (!is_dry_run).then(|| write.clone()),
+            };
+            let replies = self.apply(batch.iter().map(op).collect()).await?;
+            for ((key, (number, mut write)), reply) in
+                mem::take(&mut batch).into_iter().zip(replies)
+            {
+                let reply = reply?;
+                let is_written = reply.applied == Applied::Written;
+                let met = if is_written { None } else { found(key, reply)? };
+                match met {
+                    Some(record) if record.head().stage.is_done() => {
+                        report(number, Ok(Imported::Present));
+                    }
+                    Some(record) if record.head().stage != Stage::Released => {
+                        let why = format!(
+                            "is {} in the store. Settle it with `idem resolve`",
+                            record.state()
+                        );
+                        report(
+                            number,
+                            Err(Error::about(ErrorKind::Mismatch, record.effect(), key, why)),
+                        );
+                    }
+                    Some(fence) if !is_dry_run => {
+                        write.expected = Some(fence.version());
+                        write.version = Version::new(token(), fence.revision() + 1);
+                        batch.insert(key, (number, write));
+                    }
+                    // The fence was purged meanwhile.
+                    None if !is_written && !is_dry_run => {
+                        batch.insert(key, (number, Write { expected: None, ..write }));
+                    }
+                    _ => report(number, Ok(Imported::Recorded)),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn parse(&self, line: &str, shapes: &[Shape]) -> Result<(KeyHash, Write), String> {
+        let line: BTreeMap<String, &RawValue> = serde_json::from_str(line)
+            .map_err(|error| format!("it is not a JSON object (column {})", error.column()))?;
+        if let Some(name) = line.keys().find(|name| !MEMBERS.contains(&name.as_str())) {
+            return Err(format!("{name:?} is unknown. A line has `{}`", MEMBERS.join("`, `")));
+        }
+        let json = |name| line.get(name).map_or("null", |json| json.get());
+        let effect: String =
+            serde_json::from_str(json("effect")).map_err(|_| "`effect` must be text")?;
+        let fields: BTreeMap<String, &RawValue> =
+            serde_json::from_str(json("fields")).map_err(|_| "`fields` must be an object")?;
+        let redact: Option<Vec<String>> =
+            serde_json::from_str(json("redact")).map_err(|_| "`redact` must be a list of names")?;
+        let done_at: Option<Millis> = serde_json::from_str(json("done_at"))
+            .ok()
+            .filter(|at: &Option<Millis>| {
+                at.is_none_or(|at| (1..=store::now() / 1000 + 60).contains(&at))
+            })
+            .ok_or("`done_at` must be a time in the past, in whole Unix seconds")?;
+        let result = line.get("result").ok_or("`result` is missing. For `()`, write `null`")?;
+        let value = self.json_value(result.get()).map_err(|cause| format!("its result {cause}"))?;
+
+        let shapes: Vec<_> = shapes.iter().filter(|shape| shape.effect() == effect).collect();
+        let key = key(&effect, &fields, &redact.unwrap_or_default(), &shapes)?;
+        let draft = rules::import(&key, &value, done_at.map_or(AT_WRITE, |at| at * 1000));
+        Ok((key.hash(), draft.fenced(None, Version::new(token(), 1))))
+    }
+}
+
+/// The key that a call would have. `shapes` are those that the store knows for the effect.
+fn key(
+    effect: &str,
+    fields: &BTreeMap<String, &RawValue>,
+    redact: &[String],
+    shapes: &[&Shape],
+) -> Result<Key, String> {
+    let fields = fields.iter().filter(|(_, json)| json.get() != "null");
+    let mut misfits = shapes.iter().map(|shape| misfit(shape, fields.clone()));
+    if let Some(Some(why)) = misfits.next_back().filter(|_| misfits.all(|why| why.is_some())) {
+        return Err(why);
+    }
+    let mut key = Key::builder(effect);
+    for (name, json) in fields {
+        let value: serde_json::Value = serde_json::from_str(json.get())
+            .map_err(|_| format!("the field {name:?} nests too deeply"))?;
+        if value.is_number() && number::as_json_reads_it(json.get()).is_none() {
+            return Err(format!("the field {name:?} has more digits than a JSON number keeps"));
+        }
+        let is_secret =
+            redact.contains(name) || shapes.iter().any(|shape| shape.redacted.contains(name));
+        key = if is_secret { key.redacted(name, &value) } else { key.field(name, &value) };
+    }
+    key.build().map_err(|error| error.to_string())
+}
+
+/// Why no call with this shape would have these fields, if so.
+fn misfit<'a>(
+    shape: &Shape,
+    mut fields: impl Iterator<Item = (&'a String, &'a &'a RawValue)> + Clone,
+) -> Option<String> {
+    let is_missing = |name: &&String| {
+        !shape.optional.contains(name) && fields.clone().all(|(given, _)| given != *name)
+    };
+    if let Some(name) = shape.fields().iter().find(is_missing) {
+        return Some(format!("the field {name:?} is missing"));
+    }
+    fields.find_map(|(name, json)| {
+        if !shape.has_field(name) {
+            return Some(format!("{name:?} is not in the key, which has {:?}", shape.fields()));
+        }
+        let hint = match json.get().as_bytes() {
+            [b'"', ..] => Hint::Text,
+            [b'-' | b'0'..=b'9', ..] => Hint::Number,
+            _ => Hint::Unknown,
+        };
+        let form = hint.form(name)?;
+        // A variant is written as text too.
+        let old =
+            shape.replaced_by(&form, &[]).filter(|old| !matches!(old.kind, Kind::Variant(..)))?;
+        Some(format!("it has `{form}`, where the function's keys have `{old}`"))
+    })
+}

@@ -1,0 +1,187 @@
+//! Shapes, and the one row that stores them all. `docs/formats.md` gives its layout.
+
+use super::declaration::crate_of;
+use crate::engine::key::form::{Form, Kind, Member, Presence};
+use crate::engine::key::readable;
+use crate::engine::record::format::Stage;
+use crate::engine::record::{Record, State};
+use crate::store::StoreError;
+
+/// What decides the keys of one effect: its name, its key's fields, and how their values are written.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Shape {
+    pub(super) id: String,
+    pub(super) name: String,
+    pub(super) function: String,
+    /// Tells apart the instances of a generic function, and the methods of one name in a module.
+    pub(super) instance: String,
+    pub(super) fields: Vec<String>,
+    /// How many of the fields it began with. Any others are optional, and came later.
+    pub(super) founding: usize,
+    pub(crate) optional: Vec<String>,
+    pub(crate) redacted: Vec<String>,
+    /// The effects that one build declared together with this one, and so are not its new name.
+    pub(super) beside: Vec<String>,
+    pub(crate) forms: Vec<Form>,
+}
+
+impl Shape {
+    /// Eight hex digits that name it to [`Idem::retire`](crate::Idem::retire).
+    #[must_use]
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// The effect's name.
+    #[must_use]
+    pub fn effect(&self) -> &str {
+        &self.name
+    }
+
+    /// The path of the function that first had it.
+    #[must_use]
+    pub fn function(&self) -> &str {
+        &self.function
+    }
+
+    /// The names of the key's fields.
+    #[must_use]
+    pub fn fields(&self) -> &[String] {
+        &self.fields
+    }
+
+    /// How the parts of the key were written in the calls so far, as in `order.id: a number`.
+    #[must_use]
+    pub fn forms(&self) -> Vec<String> {
+        self.forms.iter().map(Form::to_string).collect()
+    }
+
+    pub(super) fn crate_name(&self) -> &str {
+        crate_of(&self.function)
+    }
+
+    pub(super) fn has_fields(&self, names: impl Iterator<Item = &'static str> + Clone) -> bool {
+        let mut founding = self.fields.iter().take(self.founding);
+        founding.all(|field| names.clone().any(|name| name == field)) && { names }
+            .all(|name| self.has_field(name))
+    }
+
+    pub(crate) fn has_field(&self, name: &str) -> bool {
+        self.fields.iter().any(|field| field == name)
+    }
+
+    /// Whether `record` still decides calls, and may have been written with this shape.
+    pub(crate) fn may_own(&self, record: &Record) -> bool {
+        record.effect() == self.name
+            && record.head().stage != Stage::Released
+            && record.state() != State::Free
+            && readable::split(record.fields()).keys().all(|name| self.has_field(name))
+    }
+
+    /// The stored form that `form` takes the place of. `own` are the other forms that this process
+    /// has written, which its types therefore still have.
+    pub(crate) fn replaced_by(&self, form: &Form, own: &[Form]) -> Option<&Form> {
+        let here = || self.forms.iter().filter(|old| old.path == form.path);
+        // Forms that differ got in together only because one type has them all.
+        let varies = !matches!(form.kind, Kind::Variant(..))
+            && here().any(|a| here().any(|b| a.replaces(b) && b.replaces(a)));
+        if varies || here().any(|old| old.is_like(form)) {
+            return None;
+        }
+        here().find(|old| form.replaces(old) && !own.iter().any(|own| own.is_like(old)))
+    }
+}
+
+type Texts = Vec<String>;
+type StoredForm = (String, String, Option<usize>, u8, Vec<(String, usize)>);
+type Stored = (String, String, String, String, Texts, usize, Texts, Texts, Texts, Vec<StoredForm>);
+
+/// The kinds that have no parts, in the order of their stored numbers. Four more follow.
+const SIMPLE: [Kind; 6] = [Kind::Bool, Kind::Number, Kind::Text, Kind::List, Kind::Set, Kind::Map];
+const PRESENCES: [Presence; 3] = [Presence::Always, Presence::Present, Presence::Absent];
+
+pub(super) fn encode(shapes: &[Shape]) -> Vec<u8> {
+    let store = |shape: Shape| -> Stored {
+        let Shape {
+            id,
+            name,
+            function,
+            instance,
+            fields,
+            founding,
+            optional,
+            redacted,
+            beside,
+            forms,
+        } = shape;
+        let forms = forms.into_iter().map(encode_form).collect();
+        (id, name, function, instance, fields, founding, optional, redacted, beside, forms)
+    };
+    let stored: Vec<_> = shapes.iter().cloned().map(store).collect();
+    rmp_serde::to_vec(&stored).expect("a Vec takes any tuple")
+}
+
+fn encode_form(form: Form) -> StoredForm {
+    let (kind, parts) = match form.kind {
+        Kind::Variant(name, Some(index)) => (6, vec![(name.into(), index)]),
+        Kind::Variant(name, None) => (7, vec![(name.into(), 0)]),
+        Kind::Struct { members, has_slack } => {
+            let parts = members.into_iter().map(|it| (it.name.into(), it.presence as usize));
+            (8 + u8::from(has_slack), parts.collect())
+        }
+        simple => {
+            ((0..).zip(SIMPLE).find(|(_, it)| *it == simple).map_or(0, |it| it.0), Vec::new())
+        }
+    };
+    (form.path, form.ty.into(), form.size, kind, parts)
+}
+
+pub(super) fn decode(bytes: &[u8]) -> Result<Vec<Shape>, StoreError> {
+    let load = |(
+        id,
+        name,
+        function,
+        instance,
+        fields,
+        founding,
+        optional,
+        redacted,
+        beside,
+        forms,
+    ): Stored| {
+        let forms = forms.into_iter().map(decode_form).collect::<Option<_>>()?;
+        Some(Shape {
+            id,
+            name,
+            function,
+            instance,
+            fields,
+            founding,
+            optional,
+            redacted,
+            beside,
+            forms,
+        })
+    };
+    let stored: Option<Vec<Stored>> = rmp_serde::from_slice(bytes).ok();
+    stored.and_then(|stored| stored.into_iter().map(load).collect()).ok_or_else(|| {
+        StoreError::refused("the store's catalogue is corrupt, or was written by a newer idem")
+    })
+}
+
+fn decode_form((path, ty, size, kind, mut parts): StoredForm) -> Option<Form> {
+    let member = |(name, presence): (String, usize)| {
+        Some(Member { name: name.into(), presence: *PRESENCES.get(presence)? })
+    };
+    let kind = match kind {
+        6 | 7 => {
+            parts.pop().map(|(name, at)| Kind::Variant(name.into(), (kind == 6).then_some(at)))?
+        }
+        8 | 9 => {
+            let members = parts.into_iter().map(member).collect::<Option<_>>()?;
+            Kind::Struct { members, has_slack: kind == 9 }
+        }
+        _ => SIMPLE.get(usize::from(kind))?.clone(),
+    };
+    Some(Form { path, kind, ty: ty.into(), size })
+}

@@ -1,0 +1,133 @@
+//! Forms: how a part of a key is written, whatever its value.
+//!
+//! One value shows only some of its type. So two forms conflict only if they show that the type has
+//! changed, and not that it has several variants.
+
+use std::borrow::Cow;
+use std::fmt;
+
+/// How the value at one path in a key is written.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Form {
+    /// As in `order.lines[].sku`.
+    pub(crate) path: String,
+    pub(crate) kind: Kind,
+    /// The name of the Rust type, and its size unless a pointer hides that.
+    pub(crate) ty: Cow<'static, str>,
+    pub(crate) size: Option<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Kind {
+    Bool,
+    Number,
+    Text,
+    List,
+    Set,
+    Map,
+    /// An enum's variant, with its position if serde tells it.
+    Variant(Cow<'static, str>, Option<usize>),
+    /// `has_slack` if the type is larger than these members need, as an enum with others is.
+    Struct {
+        members: Vec<Member>,
+        has_slack: bool,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Member {
+    pub(crate) name: Cow<'static, str>,
+    pub(crate) presence: Presence,
+}
+
+/// The numbers are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Presence {
+    Always = 0,
+    /// It is optional, and has a value.
+    Present = 1,
+    /// It is optional, and is left out of the key.
+    Absent = 2,
+}
+
+impl Form {
+    /// Whether keys with this form and keys with `other` are written alike.
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        self.path == other.path
+            && match (&self.kind, &other.kind) {
+                (Kind::Variant(a, _), Kind::Variant(b, _)) => a == b,
+                (Kind::Struct { members: a, .. }, Kind::Struct { members: b, .. }) => {
+                    a.len() == b.len() && a.iter().all(|member| has(b, member))
+                }
+                (a, b) => a == b,
+            }
+    }
+
+    /// Takes in a form that is like it. The type may have moved or grown, a variant may have another
+    /// position, and an optional member may have its first value.
+    pub(crate) fn update(&mut self, seen: &Self) {
+        if let (Kind::Struct { members, .. }, Kind::Struct { members: news, .. }) =
+            (&mut self.kind, &seen.kind)
+        {
+            for member in members.iter_mut().filter(|member| member.presence == Presence::Absent) {
+                let new = news.iter().find(|new| new.name == member.name);
+                member.presence = new.map_or(Presence::Absent, |new| new.presence);
+            }
+        } else {
+            self.kind = seen.kind.clone();
+        }
+        (self.ty, self.size) = (seen.ty.clone(), seen.size);
+    }
+
+    /// Whether a value that had the form `old` may have this one now.
+    pub(crate) fn replaces(&self, old: &Self) -> bool {
+        let sizes = self.size.zip(old.size);
+        let is_one_type = self.ty == old.ty && sizes.is_none_or(|(new, old)| new == old);
+        self.path == old.path
+            && match (&self.kind, &old.kind) {
+                (Kind::Variant(new, at), Kind::Variant(old, was_at)) => {
+                    new != old && (at.is_some() && at == was_at || letters(new).eq(letters(old)))
+                }
+                (
+                    Kind::Struct { members: new, has_slack },
+                    Kind::Struct { members: old, has_slack: had_slack },
+                ) => changes_members(new, old) && !(is_one_type && (*has_slack || *had_slack)),
+                (new, old) => new != old && !is_one_type,
+            }
+    }
+}
+
+/// Whether `new` has a member that no old key had and every new one has, or lacks one that `old` wrote.
+fn changes_members(new: &[Member], old: &[Member]) -> bool {
+    new.iter().any(|member| member.presence == Presence::Always && !has(old, member))
+        || old.iter().any(|member| member.presence != Presence::Absent && !has(new, member))
+}
+
+fn has(members: &[Member], member: &Member) -> bool {
+    members.iter().any(|it| it.name == member.name)
+}
+
+/// What is left of a name in any case that `rename_all` could give it.
+pub(super) fn letters(name: &str) -> impl Iterator<Item = u8> {
+    let kept = name.bytes().enumerate().filter(|(at, byte)| *at == 0 || !b"_-".contains(byte));
+    kept.map(|(_, byte)| byte.to_ascii_lowercase())
+}
+
+impl fmt::Display for Form {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: ", self.path)?;
+        match &self.kind {
+            Kind::Bool => f.write_str("true or false"),
+            Kind::Number => f.write_str("a number"),
+            Kind::Text => f.write_str("text"),
+            Kind::List => f.write_str("a list"),
+            Kind::Set => f.write_str("a set"),
+            Kind::Map => f.write_str("a map"),
+            Kind::Variant(name, _) => write!(f, "the variant {name}"),
+            Kind::Struct { members, .. } => {
+                let names: Vec<_> = members.iter().map(|member| &*member.name).collect();
+                write!(f, "{{{}}}", names.join(", "))
+            }
+        }
+    }
+}
