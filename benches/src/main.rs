@@ -6,6 +6,7 @@ mod growth;
 mod harness;
 mod http;
 mod peers;
+mod reconcile;
 mod sql;
 mod width;
 mod workload;
@@ -69,6 +70,7 @@ async fn run(section: String) {
                 .await
         }
         "growth" => growth::report().await,
+        "reconcile" => reconcile::report().await,
         "width" => width::report().await,
         other => growth::footprint(other).await,
     }

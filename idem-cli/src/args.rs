@@ -25,7 +25,7 @@ Exit codes:
 #[derive(Parser)]
 #[command(name = "idem", version, after_help = HELP)]
 pub(crate) struct Cli {
-    /// The store's URL, as the application opens it. It is never created.
+    /// The store's URL, as the application opens it. Only `init` creates it.
     #[arg(long, global = true, value_name = "URL", env = "IDEM_URL", hide_env_values = true)]
     pub(crate) store: Option<String>,
 
@@ -54,17 +54,52 @@ pub(crate) enum Command {
 
     /// Settle a doubt, or correct a value.
     #[command(
-        after_help = "Examples:\n  idem resolve 3fa9c1 --happened '{\"id\":\"ch_1\"}' --reason 'found at the gateway'\n  idem resolve 3fa9c1 --happened @receipt.json --reason 'the id was wrong'\n  idem resolve 3fa9c1 --not-happened --reason 'no charge at the gateway'"
+        after_help = "Examples:\n  idem resolve 3fa9c1 --happened '{\"id\":\"ch_1\"}' --reason 'found at the gateway'\n  idem resolve 3fa9c1 --happened @receipt.json --reason 'the id was wrong'\n  idem resolve 3fa9c1 --not-happened --reason 'no charge at the gateway'\n  idem resolve --all --effect charge --since 2h --not-happened --reason 'the gateway was down'\n  idem resolve --from verdicts.jsonl --reason 'from the gateway export'"
     )]
     Resolve(Resolve),
 
     /// Count records by effect and state, and name the oldest doubt.
     #[command(after_help = "Example:\n  idem stats --fail-on-doubt || page-someone")]
     Stats {
-        /// Exit with 5 if any effect is in doubt.
-        #[arg(long)]
-        fail_on_doubt: bool,
+        /// Exit with 5 if any effect is in doubt, or has been for this long, such as 15m.
+        #[arg(long, value_name = "AGE", num_args = 0..=1, default_missing_value = "0s", value_parser = humantime::parse_duration)]
+        fail_on_doubt: Option<Duration>,
     },
+
+    /// Let a done effect run once more, because it has been undone.
+    #[command(after_help = "Example:\n  idem reopen 3fa9c1 --reason 'the charge was refunded'")]
+    Reopen {
+        /// The key, or a unique prefix of it.
+        key: String,
+
+        /// Why. It stays in the record's history.
+        #[arg(long, value_name = "TEXT")]
+        reason: String,
+
+        /// Who you are, for the history.
+        #[arg(long, value_name = "NAME", env = "USER", default_value = "operator")]
+        by: String,
+
+        /// Do not ask first.
+        #[arg(long)]
+        yes: bool,
+    },
+
+    /// Run a command once, and replay its output to every retry.
+    #[cfg(unix)]
+    #[command(
+        after_help = "Example:\n  idem run --effect report --field day=mon --ttl 6d --on-error doubt -- ./send-report"
+    )]
+    Run(Run),
+
+    /// Create the store, unless it exists.
+    Init,
+
+    /// Print a completion script for a shell.
+    #[command(
+        after_help = "Example:\n  idem completions bash > ~/.local/share/bash-completion/completions/idem"
+    )]
+    Completions { shell: clap_complete::Shell },
 
     /// Remove results and readable fields. The keys stay, so nothing runs again.
     #[command(after_help = "Example:\n  idem erase --field customer=ana")]
@@ -131,9 +166,32 @@ pub(crate) struct List {
 
 #[derive(Args)]
 #[command(group = clap::ArgGroup::new("verdict").required(true))]
+#[command(group = clap::ArgGroup::new("subject").required(true))]
+#[expect(clippy::struct_excessive_bools, reason = "they are flags")]
 pub(crate) struct Resolve {
     /// The key, or a unique prefix of it.
-    pub(crate) key: String,
+    #[arg(group = "subject", conflicts_with = "List")]
+    pub(crate) key: Option<String>,
+
+    /// Every doubt that the filters match.
+    #[arg(long, group = "subject")]
+    pub(crate) all: bool,
+
+    #[command(flatten)]
+    pub(crate) filters: List,
+
+    /// A file of verdicts, or - for standard input. Each line is a JSON object with a `key`, and either
+    /// `happened` with the value, or `not_happened` with true.
+    #[arg(long, value_name = "FILE", groups = ["subject", "verdict"], conflicts_with = "List")]
+    pub(crate) from: Option<PathBuf>,
+
+    /// Do not ask before settling --all.
+    #[arg(long)]
+    pub(crate) yes: bool,
+
+    /// Accept --not-happened although the provider may still be working on the effect.
+    #[arg(long)]
+    pub(crate) force: bool,
 
     /// It happened: later calls replay this value. @FILE reads it from a file.
     #[arg(long, value_name = "JSON", group = "verdict", allow_negative_numbers = true)]
@@ -153,7 +211,7 @@ pub(crate) struct Resolve {
 
     /// Refuse if the record has changed since `show` printed this revision. It is needed to
     /// replace a result that the effect stored itself.
-    #[arg(long, value_name = "NUMBER")]
+    #[arg(long, value_name = "NUMBER", conflicts_with_all = ["all", "from"])]
     pub(crate) revision: Option<u64>,
 }
 
@@ -170,6 +228,40 @@ pub(crate) struct Purge {
     /// Do not ask before forgetting.
     #[arg(long, requires = "effect")]
     pub(crate) yes: bool,
+}
+
+#[cfg(unix)]
+#[derive(Args)]
+pub(crate) struct Run {
+    /// The effect's name.
+    #[arg(long, value_name = "NAME")]
+    pub(crate) effect: String,
+
+    /// A field of the key, as text. It may be repeated.
+    #[arg(long = "field", value_name = "NAME=VALUE", value_parser = field, required = true)]
+    pub(crate) fields: Vec<(String, String)>,
+
+    /// How long until it may run again, such as 30d, or forever. Without it, a retry after 24 hours is refused.
+    #[arg(long, value_name = "AGE", value_parser = ttl)]
+    pub(crate) ttl: Option<Ttl>,
+
+    /// What a failure means: release (it did nothing) or doubt (it may have acted).
+    #[arg(long, value_name = "release|doubt")]
+    pub(crate) on_error: idem_core::OnError,
+
+    /// The program and its arguments.
+    #[arg(last = true, required = true)]
+    pub(crate) command: Vec<std::ffi::OsString>,
+}
+
+/// `None` is for ever.
+#[cfg(unix)]
+#[derive(Clone)]
+pub(crate) struct Ttl(pub(crate) Option<Duration>);
+
+#[cfg(unix)]
+fn ttl(text: &str) -> Result<Ttl, humantime::DurationError> {
+    (text.trim() != "forever").then(|| humantime::parse_duration(text)).transpose().map(Ttl)
 }
 
 fn field(text: &str) -> Result<(String, String), &'static str> {

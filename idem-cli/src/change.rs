@@ -1,55 +1,31 @@
-//! The commands that write: `resolve`, `erase` and `purge`.
+//! The commands that write: `reopen`, `erase` and `purge`.
 
-use std::fs::File;
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, IsTerminal};
 
-use idem_core::admin::{Filter, Resolution};
-use idem_core::{EventKind, Idem, State};
+use idem_core::admin::Filter;
+use idem_core::{Idem, State};
 use serde_json::json;
 
-use crate::args::{Purge, Resolve};
+use crate::args::Purge;
 use crate::failure::{Code, Failure};
 use crate::inspect::find;
 use crate::output::{Output, harmless, progress};
 use crate::view;
 
-/// The library's default limit on a value.
-const MAX_FILE: u64 = 16 << 20;
-
-pub(crate) fn resolve(idem: &Idem, resolve: &Resolve, out: &mut Output) -> Result<(), Failure> {
-    let json = resolve.happened.as_deref().map(value).transpose()?;
-    let record = find(idem, &resolve.key)?;
-    if resolve.revision.is_some_and(|seen| seen != record.revision()) {
-        let message =
-            format!("the record is now at revision {}. Look at it again", record.revision());
-        return Err(Code::Refused.because(message));
+pub(crate) fn reopen(
+    idem: &Idem,
+    key: &str,
+    by: &str,
+    reason: &str,
+    yes: bool,
+    out: &mut Output,
+) -> Result<(), Failure> {
+    let record = find(idem, key)?;
+    let warning = format!("`{}` {} will be able to run again", record.effect(), record.fields());
+    if !yes && !confirmed(&warning, record.effect())? {
+        return Err(Code::Refused.because(format!("nothing was reopened. With --yes, {warning}")));
     }
-    // Pasting the wrong key must not be enough to destroy a real result.
-    let last = record.history().pop().map(|event| event.kind);
-    if json.is_some()
-        && resolve.revision.is_none()
-        && matches!(last, Some(EventKind::Completed | EventKind::Recovered))
-    {
-        return Err(Code::Refused.because(format!(
-            "this effect is not in doubt: it stored its own result. To replace that, check it with \
-             `idem show`, and add --revision {}",
-            record.revision()
-        )));
-    }
-    let resolution = json.as_deref().map_or(Resolution::NotHappened, Resolution::Happened);
-    Ok(view::show(&idem.resolve(&record, resolution, &resolve.by, &resolve.reason)?, out)?)
-}
-
-fn value(argument: &str) -> Result<String, Failure> {
-    let Some(path) = argument.strip_prefix('@') else { return Ok(argument.into()) };
-    let text = File::open(path).and_then(|file| io::read_to_string(file.take(MAX_FILE + 1)));
-    match text {
-        Ok(text) if text.len() as u64 > MAX_FILE => {
-            Err(Code::Input.because(format!("`{path}` is over 16 MiB")))
-        }
-        Ok(text) => Ok(text.trim_start_matches('\u{feff}').into()),
-        Err(error) => Err(Code::Input.because(format!("cannot read `{path}`: {error}"))),
-    }
+    Ok(view::show(&idem.reopen(&record, by, reason)?, out)?)
 }
 
 pub(crate) fn erase(idem: &Idem, filter: &Filter, out: &mut Output) -> Result<(), Failure> {
@@ -80,14 +56,14 @@ pub(crate) fn purge(idem: &Idem, purge: Purge, out: &mut Output) -> Result<(), F
     counting("forgotten", out, |tick| idem.forget(&effect, age, tick)).map(drop)
 }
 
-pub(crate) fn confirmed(warning: &str, effect: &str) -> io::Result<bool> {
+pub(crate) fn confirmed(warning: &str, word: &str) -> io::Result<bool> {
     if !io::stdin().is_terminal() {
         return Ok(false);
     }
-    eprint!("If you go on, {}.\nType the effect's name to confirm: ", harmless(warning));
+    eprint!("If you go on, {}.\nType {} to confirm: ", harmless(warning), harmless(word));
     let mut answer = String::new();
     io::stdin().read_line(&mut answer)?;
-    Ok(answer.trim() == effect)
+    Ok(answer.trim() == word)
 }
 
 /// Runs a long job under a progress count, and prints its total.

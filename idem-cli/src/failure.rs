@@ -29,9 +29,9 @@ impl Code {
 impl From<idem_core::Error> for Failure {
     fn from(error: idem_core::Error) -> Self {
         let code = match error.kind() {
-            ErrorKind::InvalidInput => Code::Input,
-            ErrorKind::InProgress | ErrorKind::InDoubt | ErrorKind::Mismatch => Code::Refused,
-            _ => Code::Store,
+            ErrorKind::InvalidInput | ErrorKind::BadKey => Code::Input,
+            ErrorKind::Store => Code::Store,
+            _ => Code::Refused,
         };
         code.because(error.to_string())
     }

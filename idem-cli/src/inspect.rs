@@ -1,6 +1,7 @@
 //! The commands that only read: `list`, `show` and `stats`.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use idem_core::admin::{Filter, Stats};
 use idem_core::{Idem, Record, State};
@@ -26,9 +27,13 @@ pub(crate) fn find(idem: &Idem, key: &str) -> Result<Record, Failure> {
     })
 }
 
-pub(crate) fn list(idem: &Idem, list: List, out: &mut Output) -> Result<(), Failure> {
-    let filter = list.state.into_iter().fold(filter(list.effect, list.fields), Filter::state);
-    let mut records = idem.list(list.since.into_iter().fold(filter, Filter::since));
+pub(crate) fn selection(list: &List) -> Filter {
+    let filter = filter(list.effect.clone(), list.fields.clone());
+    list.since.into_iter().fold(list.state.into_iter().fold(filter, Filter::state), Filter::since)
+}
+
+pub(crate) fn list(idem: &Idem, list: &List, out: &mut Output) -> Result<(), Failure> {
+    let mut records = idem.list(selection(list));
     let progress = progress("found");
     let mut widths = [12, 8, 5, 0, 0];
     let header = ["KEY", "STATE", "AGE", "EFFECT", "FIELDS"].map(String::from);
@@ -79,7 +84,11 @@ fn row(record: &Record) -> [String; 5] {
     ]
 }
 
-pub(crate) fn stats(idem: &Idem, fail_on_doubt: bool, out: &mut Output) -> Result<(), Failure> {
+pub(crate) fn stats(
+    idem: &Idem,
+    fail_on_doubt: Option<Duration>,
+    out: &mut Output,
+) -> Result<(), Failure> {
     const STATES: [State; 4] = [State::Running, State::Done, State::InDoubt, State::Free];
     #[derive(Serialize)]
     struct Json<'a> {
@@ -114,7 +123,7 @@ pub(crate) fn stats(idem: &Idem, fail_on_doubt: bool, out: &mut Output) -> Resul
             out.line(&format!("oldest doubt: {effect}, {age} old: idem show {key}"))?;
         }
     }
-    if fail_on_doubt && totals.oldest_doubt.is_some() {
+    if totals.oldest_doubt.zip(fail_on_doubt).is_some_and(|(doubt, limit)| doubt.age() >= limit) {
         return Err(Code::Doubts.because("some effects are in doubt: idem list --state in-doubt"));
     }
     Ok(())

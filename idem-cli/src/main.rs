@@ -6,14 +6,18 @@ mod effects;
 mod failure;
 mod import;
 mod inspect;
+mod lines;
 mod output;
+mod resolve;
+#[cfg(unix)]
+mod run;
 mod view;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::Parser;
 use clap::error::{ContextKind, ContextValue};
+use clap::{CommandFactory, Parser};
 use idem_core::Idem;
 
 use crate::args::{Cli, Command};
@@ -25,7 +29,10 @@ fn main() -> ExitCode {
     let mut out = Output::new(cli.json);
     let result = run(cli, &mut out);
     let flushed = out.flush().map_err(Failure::from);
-    let Err(Failure { code, message }) = result.and(flushed) else { return ExitCode::SUCCESS };
+    let Failure { code, message } = match result.and_then(|code| flushed.and(Ok(code))) {
+        Ok(code) => return code,
+        Err(failure) => failure,
+    };
     if code != Code::ClosedPipe {
         let line = if out.json {
             serde_json::json!({ "error": message }).to_string()
@@ -38,16 +45,21 @@ fn main() -> ExitCode {
     ExitCode::from(code as u8)
 }
 
-fn run(cli: Cli, out: &mut Output) -> Result<(), Failure> {
+fn run(cli: Cli, out: &mut Output) -> Result<ExitCode, Failure> {
+    if let Command::Completions { shell } = cli.command {
+        let mut script = Vec::new();
+        clap_complete::generate(shell, &mut Cli::command(), "idem", &mut script);
+        return Ok(io::stdout().write_all(&script).and(Ok(ExitCode::SUCCESS))?);
+    }
     let url = cli.store.filter(|url| !url.is_empty());
     let url = url
         .ok_or_else(|| Code::Input.because("give the store's URL with --store, or in IDEM_URL"))?;
-    let idem = &Idem::builder().create(false).open(url)?;
+    let idem = &Idem::builder().create(matches!(cli.command, Command::Init)).open(url)?;
     match cli.command {
-        Command::List(list) => inspect::list(idem, list, out),
+        Command::List(list) => inspect::list(idem, &list, out),
         Command::Show { key } => Ok(view::show(&inspect::find(idem, &key)?, out)?),
         Command::Stats { fail_on_doubt } => inspect::stats(idem, fail_on_doubt, out),
-        Command::Resolve(resolve) => change::resolve(idem, &resolve, out),
+        Command::Resolve(resolve) => resolve::resolve(idem, &resolve, out),
         Command::Erase { fields, effect } => {
             change::erase(idem, &inspect::filter(effect, fields), out)
         }
@@ -55,7 +67,14 @@ fn run(cli: Cli, out: &mut Output) -> Result<(), Failure> {
         Command::Effects { retire: Some(id), yes } => effects::retire(idem, &id, yes, out),
         Command::Import { file, dry_run } => import::import(idem, &file, dry_run, out),
         Command::Purge(purge) => change::purge(idem, purge, out),
+        Command::Reopen { key, reason, by, yes } => {
+            change::reopen(idem, &key, &by, &reason, yes, out)
+        }
+        #[cfg(unix)]
+        Command::Run(command) => return run::run(idem, &command),
+        Command::Init | Command::Completions { .. } => Ok(()),
     }
+    .and(Ok(ExitCode::SUCCESS))
 }
 
 /// clap quotes an argument that is out of place, and a URL can hold a password.

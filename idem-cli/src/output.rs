@@ -1,7 +1,7 @@
 //! The one way to the terminal, so that stored text cannot control it.
 
 use std::fmt::Write as _;
-use std::io::{self, BufWriter, StdoutLock, Write};
+use std::io::{self, BufWriter, Stdout, Write};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
@@ -9,12 +9,12 @@ use serde::Serialize;
 
 pub(crate) struct Output {
     pub(crate) json: bool,
-    stdout: BufWriter<StdoutLock<'static>>,
+    stdout: BufWriter<Stdout>,
 }
 
 impl Output {
     pub(crate) fn new(json: bool) -> Self {
-        Self { json, stdout: BufWriter::new(io::stdout().lock()) }
+        Self { json, stdout: BufWriter::new(io::stdout()) }
     }
 
     pub(crate) fn line(&mut self, text: &str) -> io::Result<()> {

@@ -3,7 +3,7 @@
 use std::io;
 use std::time::SystemTime;
 
-use idem_core::{Event, Record};
+use idem_core::{Event, Record, State};
 use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -22,6 +22,8 @@ pub(crate) struct Summary<'a> {
     age_seconds: u64,
     doubt: Option<String>,
     erased: bool,
+    provider_key: String,
+    fresh_provider_key: Option<String>,
 }
 
 impl<'a> Summary<'a> {
@@ -37,6 +39,9 @@ impl<'a> Summary<'a> {
             age_seconds: record.age().as_secs(),
             doubt: record.doubt().map(|cause| cause.to_string()),
             erased: record.is_erased(),
+            provider_key: record.attempt().key().to_owned(),
+            fresh_provider_key: matches!(record.state(), State::Running | State::InDoubt)
+                .then(|| record.attempt().fresh_key()),
         }
     }
 }
@@ -45,7 +50,12 @@ impl<'a> Summary<'a> {
 struct Detail<'a> {
     #[serde(flatten)]
     summary: Summary<'a>,
-    provider_key: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    arguments: Option<Box<RawValue>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    enclosing: Option<String>,
     expires_at: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     result: Option<Box<RawValue>>,
@@ -58,7 +68,9 @@ pub(crate) fn show(record: &Record, out: &mut Output) -> io::Result<()> {
     let (result, history) = (record.result_json(), record.history());
     let detail = Detail {
         summary: Summary::of(record),
-        provider_key: record.attempt().key().to_owned(),
+        arguments: record.arguments_json().as_deref().and_then(raw),
+        error: record.last_error(),
+        enclosing: record.enclosing().map(|key| key.to_string()),
         expires_at: record.expires_at().map(time),
         result: result.as_deref().ok().and_then(raw),
         no_result: result.err(),
@@ -68,7 +80,7 @@ pub(crate) fn show(record: &Record, out: &mut Output) -> io::Result<()> {
         return out.json_line(&detail);
     }
 
-    let Detail { summary, provider_key, expires_at, result, no_result, .. } = detail;
+    let Detail { summary, arguments, error, enclosing, expires_at, result, no_result, .. } = detail;
     let state =
         summary.doubt.map_or(summary.state.clone(), |cause| format!("{}: {cause}", summary.state));
     let result = result.map_or_else(
@@ -87,7 +99,11 @@ pub(crate) fn show(record: &Record, out: &mut Output) -> io::Result<()> {
         ("started", Some(format!("{}, {} ago", summary.started_at, age(record.age())))),
         ("expires", expires_at),
         ("attempts", Some(summary.attempts.to_string())),
-        ("provider key", Some(provider_key)),
+        ("provider key", Some(summary.provider_key)),
+        ("fresh key", summary.fresh_provider_key),
+        ("arguments", arguments.map(|json| json.to_string())),
+        ("error", error),
+        ("called by", enclosing),
         ("revision", Some(summary.revision.to_string())),
         ("result", Some(result)),
     ];

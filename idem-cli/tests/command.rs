@@ -93,7 +93,11 @@ fn check_the_runbook(url: &str) {
     let file = File::new();
     fs::write(&file.path, "\u{feff}{\r\n\t\"id\": \"ch_1\",\r\n\t\"lines\": {\"1\": 40}\r\n}\r\n")
         .unwrap();
-    json(url, &["resolve", &ana[..8], "--happened", "-1", "--reason", "wrong"]);
+    assert_eq!(idem(url, &["resolve", &ana, "--happened", "-1", "--reason", "wrong"]).0, 2);
+    json(
+        url,
+        &["resolve", &ana[..8], "--happened", r#"{"id":"","lines":-1}"#, "--reason", "wrong"],
+    );
     assert_eq!(kind(charge(&app, "ana", &|| unreachable!())), ErrorKind::Unreadable);
     let shown = json(
         url,
@@ -107,7 +111,7 @@ fn check_the_runbook(url: &str) {
         Receipt { id: "ch_1".into(), lines: [(1, 40)].into() }
     );
 
-    json(url, &["resolve", &bo, "--not-happened", "--reason", "not at the gateway"]);
+    json(url, &["resolve", &bo, "--not-happened", "--reason", "not at the gateway", "--force"]);
     let while_running =
         || assert_eq!(idem(url, &["resolve", &bo, "--not-happened", "--reason", "again"]).0, 4);
     assert_eq!(charge(&app, "bo", &while_running).unwrap().id, "ran");
@@ -214,12 +218,12 @@ fn imported_effects_replay_and_bad_lines_are_named() {
     let lines = [
         "\u{feff}{\"effect\":\"charge\",\"fields\":{\"customer\":\"bo\"},\"result\":{\"id\":\"old\",\"lines\":{}}}",
         "",
-        r#"{"effect":"charge","fields":{"customer":"ana"},"result":null}"#,
+        r#"{"effect":"charge","fields":{"customer":"ana"},"result":{"id":"","lines":{}}}"#,
         r#"{"effect":"charge","fields":{"customer":7},"result":null}"#,
         r#"{"effect":"charge","fields":{"client":"cy"},"result":null}"#,
         r#"{"effect":"charge","fields":{"customer":"cy"}}"#,
         r#"{"effect":"charge","fields":{"customer":"di"},"result":null,"done_at":1767225600000}"#,
-        r#"{"effect":"charge","fields":{"customer":"ed"},"result":null,"done_at":1600000000}"#,
+        r#"{"effect":"charge","fields":{"customer":"ed"},"result":{"id":"","lines":{}},"done_at":1600000000}"#,
         "{",
     ];
     let path = file.dir.path().join("old.jsonl");
@@ -230,12 +234,12 @@ fn imported_effects_replay_and_bad_lines_are_named() {
     let (code, summary, errors) = import(&["--dry-run"]);
     assert_eq!((code, &*summary), (2, "2 would be recorded, 1 present already, 5 refused\n"));
     let expected = [
-        "line 4: it has `customer: a number`, where the function's keys have `customer: text`",
+        "line 4: the field \"customer\" is not written as in the function's keys, which have `customer: text`",
         "line 5: the field \"customer\" is missing",
         "line 6: `result` is missing. For `()`, write `null`",
         "line 7: `done_at` must be a time in the past, in whole Unix seconds",
         "line 9: it is not a JSON object (column 1)",
-        "idem: some lines were refused. Fix them, and import the file again",
+        "idem: some lines were refused. Fix them, and give the file again",
     ];
     assert_eq!(errors.lines().collect::<Vec<_>>(), expected);
     assert_eq!(import(&[]).1, "2 recorded, 1 present already, 5 refused\n");
@@ -266,4 +270,93 @@ fn effects_lists_the_shapes_and_retires_one_when_confirmed() {
     assert_eq!(idem(&file.url, &["effects", "--retire", id]).0, 4);
     assert_eq!(json(&file.url, &["effects", "--retire", id, "--yes"]), shapes);
     assert_eq!(idem(&file.url, &["effects", "--retire", id, "--yes"]).0, 3);
+}
+
+#[idempotent(key = fields(order), store = idem, resume, rerun_within = "1ms")]
+fn time_out(idem: &Idem, order: u32, note: &str) -> Result<Option<Vec<Line>>, Fail> {
+    Err(Fail::Timeout)
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Line {
+    cents: u32,
+    gift: Option<Gift>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Gift {
+    #[serde(alias = "for")]
+    to: String,
+}
+
+#[test]
+fn many_doubts_are_settled_by_a_filter_or_from_a_file() {
+    let file = File::new();
+    let store = file.open();
+    let keys = [1, 2, 3, 4].map(|order| {
+        time_out(&store, order, "gift").unwrap_err();
+        let listed = json(&file.url, &["list", "--field", &format!("order={order}")]).remove(0);
+        assert_eq!(listed["provider_key"], listed["key"]);
+        listed["key"].as_str().unwrap().to_owned()
+    });
+    let shown = json(&file.url, &["show", &keys[0]]).remove(0);
+    assert_eq!(
+        (&shown["arguments"], &shown["error"]),
+        (&json!({ "order": 1, "note": "gift" }), &json!("timed out"))
+    );
+    assert_eq!(
+        ["0s", "1h"].map(|age| idem(&file.url, &["stats", "--fail-on-doubt", age]).0),
+        [5, 0]
+    );
+
+    let resolve =
+        |flags: &[&str]| idem(&file.url, &[&["resolve", "--reason", "checked"], flags].concat());
+    let lines = [
+        json!({ "key": keys[0], "happened": [{ "cents": 4000, "gift": { "for": "bo" } }] }),
+        json!({ "key": keys[1], "happened": [{ "cents": "4000" }] }),
+        json!({ "key": keys[1], "happened": [{ "cent": 4000 }] }),
+        json!({ "key": keys[1], "happened": [{}] }),
+        json!({ "key": keys[1], "not_happened": true }),
+        json!({ "key": keys[1] }),
+        json!({ "key": keys[0], "happened": null }),
+    ];
+    let path = file.dir.path().join("verdicts.jsonl");
+    fs::write(&path, lines.map(|line| line.to_string()).join("\n")).unwrap();
+    let (code, summary, errors) = resolve(&["--from", path.to_str().unwrap()]);
+    assert_eq!((code, &*summary), (2, "1 resolved, 6 refused\n"));
+    let causes = [
+        "must have a number at `[].cents`",
+        "has `[].cent`, which",
+        "lacks `[].cents`",
+        "or add --force",
+        "a line is",
+        "is done",
+    ];
+    errors.lines().zip(causes).for_each(|(error, cause)| assert_says(&error, cause));
+    assert_eq!(time_out(&store, 1, "gift").unwrap().unwrap()[0].cents, 4000);
+
+    let all = ["--all", "--effect", "time_out", "--not-happened", "--force"];
+    assert_says(
+        &resolve(&all).2,
+        "With --yes, 3 effects that are in doubt will be able to run again",
+    );
+    assert_eq!(
+        resolve(&[&all[..], &["--yes", "--field", "order=2"]].concat()).1,
+        "1 resolved, 0 refused\n"
+    );
+    assert_eq!(resolve(&[&all[..], &["--yes"]].concat()).1, "2 resolved, 0 refused\n");
+
+    let reopen = ["reopen", &keys[0], "--reason", "refunded"];
+    assert_eq!(idem(&file.url, &reopen).0, 4);
+    assert_eq!(json(&file.url, &[&reopen[..], &["--yes"]].concat())[0]["state"], "free");
+}
+
+#[test]
+fn init_creates_a_store_and_completions_need_none() {
+    let file = File::new();
+    assert_eq!(
+        ["list", "init", "init", "list"].map(|command| idem(&file.url, &[command]).0),
+        [1, 0, 0, 0]
+    );
+    assert_says(&idem("", &["completions", "bash"]).1, "--fail-on-doubt");
 }

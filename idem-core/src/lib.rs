@@ -38,14 +38,45 @@ pub use self::engine::builder::Builder;
 #[cfg(feature = "tokio")]
 pub use self::engine::call::detach::{Detached, Detacher};
 pub use self::engine::call::reservation::{Concluding, Replay, Reservation, Reserved};
-pub use self::engine::error::{Error, ErrorKind};
-pub use self::engine::failure::{Failure, OnError};
+pub use self::engine::doubts::Doubt;
+pub use self::engine::error::{Advice, Error, ErrorKind};
+pub use self::engine::failure::{Conclusion, Failure, OnError};
 pub use self::engine::idem::{DefaultGuard, Idem};
 pub use self::engine::key::{Key, KeyBuilder};
 pub use self::engine::record::history::{Event, EventKind};
 pub use self::engine::record::{Record, State};
 #[doc(inline)]
 pub use self::front::effect::{Effect, Outcome};
+pub use self::front::reconciler::{Reconciler, Reconciling};
 pub use self::seam::hash::KeyHash;
 #[doc(inline)]
 pub use self::seam::store::{AsyncStore, Store};
+
+/// Marks the point in a body before which nothing has happened. An error before it frees the key, and
+/// one after it is judged as usual.
+///
+/// It must be a statement of the body itself, and not of a block inside it, so that no path can act
+/// without passing it. A body without it is judged as usual throughout.
+///
+/// ```
+/// # fn load(_: u64) -> std::io::Result<u64> { Ok(1) }
+/// # fn pay(_: u64) -> std::io::Result<()> { Ok(()) }
+/// #[idem_core::idempotent(key = fields(order), on_error = doubt)]
+/// fn charge(order: u64) -> std::io::Result<()> {
+///     let cents = load(order)?;
+///     idem_core::effect_starts!();
+///     pay(cents)
+/// }
+/// ```
+#[macro_export]
+macro_rules! effect_starts {
+    () => {
+        ::core::compile_error!(
+            "`effect_starts!()` must be a statement of an `#[idempotent]` function's own body, and not of \
+             a block inside it"
+        )
+    };
+    ($mark:ident) => {
+        $mark.store(true, ::core::sync::atomic::Ordering::Relaxed)
+    };
+}

@@ -1,17 +1,19 @@
 //! Parses what is inside `#[idempotent(..)]`.
 
+use std::num::NonZeroU32;
+
 use proc_macro2::{Span, TokenStream};
 use syn::ext::IdentExt;
 use syn::parse::{Parse, ParseStream};
 use syn::punctuated::Punctuated;
 use syn::spanned::Spanned;
-use syn::{Error, Expr, Ident, LitStr, Path, Result, Token, parenthesized, token};
+use syn::{Error, Expr, Ident, LitInt, LitStr, Path, Result, Token, parenthesized, token};
 
 use crate::duration;
 use crate::place::Place;
 use crate::syntax::{suggestion, tokens_between};
 
-const OPTIONS: [&str; 17] = [
+const OPTIONS: [&str; 21] = [
     "key",
     "name",
     "was",
@@ -24,6 +26,10 @@ const OPTIONS: [&str; 17] = [
     "attempt",
     "rerun_within",
     "recover",
+    "resume",
+    "max_attempts",
+    "undoes",
+    "outcome",
     "on_replay",
     "detach",
     "tx",
@@ -47,6 +53,9 @@ pub(crate) struct Options {
     pub(crate) attempt: Option<Ident>,
     pub(crate) rerun_within: Option<u64>,
     pub(crate) recover: Option<Expr>,
+    pub(crate) max_attempts: Option<NonZeroU32>,
+    pub(crate) undoes: Option<LitStr>,
+    pub(crate) outcome: Option<Expr>,
     pub(crate) on_replay: Option<Expr>,
     pub(crate) tx: Option<Ident>,
     pub(crate) redact: Vec<Ident>,
@@ -125,7 +134,12 @@ impl Options {
             "on_replay" => self.on_replay = Some(assigned("path")?.parse()?),
             "tx" => self.tx = Some(assigned("argument")?.parse()?),
             "crate" => self.krate = Some(assigned("path")?.call(Path::parse_mod_style)?),
-            "detach" => {}
+            "max_attempts" => {
+                self.max_attempts = Some(assigned("3")?.parse::<LitInt>()?.base10_parse()?);
+            }
+            "undoes" => self.undoes = Some(assigned("\"reserve\"")?.parse()?),
+            "outcome" => self.outcome = Some(assigned("path")?.parse()?),
+            "detach" | "resume" => {}
             unknown => {
                 let hint = suggestion(unknown, &OPTIONS.map(String::from), "options");
                 return Err(Error::new(name.span(), format!("unknown option `{unknown}`; {hint}")));

@@ -16,7 +16,20 @@ pub(crate) fn validate(options: &Options, function: &Function) -> Result<()> {
     comparison(options, function)?;
     attempt(options, function)?;
     detach(options, function)?;
-    transaction(options, function)
+    transaction(options, function)?;
+    reruns(options)
+}
+
+fn reruns(options: &Options) -> Result<()> {
+    if options.recover.is_some() || options.rerun_within.is_some() {
+        return Ok(());
+    }
+    ["resume", "max_attempts"].into_iter().try_for_each(|option| {
+        let message = format!(
+            "`{option}` needs `recover` or `rerun_within`, without which a doubt never runs again"
+        );
+        conflict(options, option, &message)
+    })
 }
 
 fn signature(function: &Function) -> Result<()> {
@@ -141,6 +154,9 @@ fn comparison(options: &Options, function: &Function) -> Result<()> {
     }
     let Some(check) = &options.check else { return Ok(()) };
     fields(check, function)?;
+    if options.given("resume").is_some() {
+        return Ok(());
+    }
     conflict(
         options,
         "skip",
@@ -184,7 +200,7 @@ fn transaction(options: &Options, function: &Function) -> Result<()> {
         let message = "the caller commits the transaction, so take it by reference";
         return Err(Error::new(argument.ident.span(), message));
     }
-    for option in ["on_error", "attempt", "rerun_within", "recover"] {
+    for option in ["on_error", "attempt", "rerun_within", "recover", "resume", "max_attempts"] {
         let message = format!(
             "under `tx` every failure rolls back and nothing is in doubt; remove `{option}`"
         );

@@ -44,3 +44,16 @@ fn the_agent_is_told_what_is_done_and_what_may_have_happened() {
 fn webhooks_applies_each_event_once() {
     assert!(run(&mut example("webhooks")).ends_with("1000 distinct events, each applied once\n"));
 }
+
+#[test]
+fn outage_ends_with_one_order_for_each_charge_and_no_doubt() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut outage = std::process::Command::new(support::example("outage"));
+    let output = outage.arg(dir.path()).current_dir(dir.path()).output().unwrap();
+    let expected = "after the outage: 375 charges, 249 orders, 502 effects in doubt\n\
+                    after reconciling: 500 charges, 500 orders, 0 effects in doubt\n";
+    assert_eq!(
+        (output.status.code(), &*String::from_utf8_lossy(&output.stdout)),
+        (Some(0), expected)
+    );
+}

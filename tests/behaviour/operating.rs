@@ -40,7 +40,9 @@ fn kinds(record: &Record) -> Vec<EventKind> {
 fn a_value_can_be_resolved_and_corrected_without_restarting_its_ttl() {
     let sandbox = Sandbox::new();
     ana(&|| Err(Fail::Timeout)).unwrap_err();
-    resolve(sandbox.idem(), Resolution::Happened("\"wrong\"")).unwrap();
+    let misfit = resolve(sandbox.idem(), Resolution::Happened("\"7\"")).unwrap_err();
+    assert_eq!(misfit.kind(), ErrorKind::InvalidInput);
+    resolve(sandbox.idem(), Resolution::Happened("-7")).unwrap();
     assert_eq!(kind(ana(FORBIDDEN)), ErrorKind::Unreadable);
     sandbox.advance(HOUR);
     let record = resolve(sandbox.idem(), Resolution::Happened(" 7\r\n")).unwrap();

@@ -174,3 +174,23 @@ async fn a_burst_of_first_calls_asks_the_catalogue_once_and_later_calls_never() 
         assert_eq!(asked.load(SeqCst), 2, "a read and a write");
     }
 }
+
+#[test]
+fn a_new_field_that_is_computed_or_none_never_gets_another_calls_result() {
+    #[idempotent(name = "tip", key = fields(id))]
+    fn plain(id: u8) -> Result<u8, Fail> {
+        Ok(0)
+    }
+    #[idempotent(name = "tip", key = fields(id = format!("{id}/{month}")), was(key = fields(id)))]
+    fn computed(id: u8, month: u8) -> Result<u8, Fail> {
+        Ok(month)
+    }
+    #[idempotent(key = fields(id, tenant), was(key = fields(id)))]
+    fn optional(id: u8, tenant: Option<u8>) -> Result<u8, Fail> {
+        Ok(tenant.unwrap_or(0))
+    }
+    let _sandbox = Sandbox::new();
+    plain(1).and(optional(1, Some(2))).unwrap();
+    assert_eq!(kind(computed(1, 2)), ErrorKind::Changed);
+    assert_eq!(kind(optional(1, None)), ErrorKind::Mismatch);
+}

@@ -88,6 +88,9 @@ fn a_deploy_that_changes_keys_is_refused_with_its_fix() {
         ("renamed_member", "`order: {id}`"),
         ("renamed_optional_member", "`order: {id, voucher}`"),
         ("respelled_variant", "`plan: the variant pro_plus`"),
+        ("renamed_twin", r#"`name = "w"`"#),
+        ("keyed_option", "`was(key = fields(id))`"),
+        ("reshaped_variant", "`by(Card): {id}`"),
         ("respelled_tag", "`pay: the variant card`"),
         ("in_transaction", "`key = fields(row = line)`"),
         ("was_removed", "`was(key = fields(id))`"),
@@ -108,6 +111,7 @@ fn a_deploy_that_keeps_its_keys_or_says_the_old_ones_refuses_nothing() {
         "neighbour",
         "varying",
         "untagged_structs",
+        "generic",
     ];
     for case in
         kept.into_iter().chain(["was_function", "was_field", "was_number", "was_in_transaction"])

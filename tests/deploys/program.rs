@@ -114,6 +114,38 @@ cases! {
             #[idempotent(key = fields(id, plan))] fn h(id: u32, plan: &Plan) -> Done { act() }
         } h(n, &Plan::ProPlus);
     }
+    renamed_twin(n) {
+        old {
+            struct A;
+            struct B;
+            impl A { #[idempotent(key = fields(fee))] fn w(fee: u32) -> Done { act() } }
+            impl B { #[idempotent(key = fields(fee))] fn w(fee: u32) -> Done { act() } }
+        } if n > 9 { B::w(n) } else { A::w(n) };
+        new {
+            struct A;
+            struct B;
+            impl A { #[idempotent(key = fields(fee))] fn levy(fee: u32) -> Done { act() } }
+            impl B { #[idempotent(key = fields(fee))] fn w(fee: u32) -> Done { act() } }
+        } if n > 9 { B::w(n) } else { A::levy(n) };
+    }
+    keyed_option(n) {
+        old { #[idempotent(key = fields(id))] fn x(id: u32, tenant: Option<u8>) -> Done { act() } } x(n, Some(5));
+        new { #[idempotent(key = fields(id, tenant))] fn x(id: u32, tenant: Option<u8>) -> Done { act() } } x(n, Some(5));
+    }
+    reshaped_variant(n) {
+        old {
+            #[derive(Serialize)] enum Pay { Card(u32) }
+            #[idempotent(key = fields(by))] fn y(by: &Pay) -> Done { act() }
+        } y(&Pay::Card(n));
+        new {
+            #[derive(Serialize)] enum Pay { Card { id: u32 } }
+            #[idempotent(key = fields(by))] fn y(by: &Pay) -> Done { act() }
+        } y(&Pay::Card { id: n });
+    }
+    generic(n) {
+        old { #[idempotent(key = fields(any))] fn z(any: impl Serialize) -> Done { act() } } if n == 2 { z("two") } else { z(n) };
+        new { #[idempotent(key = fields(any))] fn z(any: impl Serialize) -> Done { act() } } if n == 2 { z("two") } else { z(n) };
+    }
     respelled_tag(n) {
         old {
             #[derive(Serialize)] #[serde(tag = "type")] enum Pay { Card { id: u32 } }

@@ -191,6 +191,8 @@ pub fn example(name: &str) -> PathBuf {
 mod manual {
     #[doc = include_str!("../../docs/deploys.md")]
     mod deploys {}
+    #[doc = include_str!("../../docs/doubts.md")]
+    mod doubts {}
     #[doc = include_str!("../../docs/extending.md")]
     mod extending {}
     #[doc = include_str!("../../docs/http.md")]

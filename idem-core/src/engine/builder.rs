@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::engine::doubts::Doubts;
 use crate::engine::driver::Driver;
 use crate::engine::driver::queue::Queue;
 use crate::engine::error::Error;
@@ -151,6 +152,7 @@ impl Builder {
             local,
             table,
             catalogue: Arc::default(),
+            doubts: Doubts::default(),
             leasing,
             max_value_size: self.max_value_size.min(limits.value_size),
             #[cfg(feature = "tokio")]

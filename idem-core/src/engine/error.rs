@@ -1,9 +1,11 @@
 //! What idem reports when it will not guess.
 
+use std::time::Duration;
 use std::{error, fmt, io};
 
 use crate::KeyHash;
 use crate::engine::record::Record;
+use crate::engine::time::Millis;
 use crate::store::StoreError;
 
 /// Why a call neither ran nor replayed.
@@ -17,6 +19,8 @@ struct Inner {
     key: Option<KeyHash>,
     record: Option<Record>,
     source: Option<StoreError>,
+    /// When a doubt will no longer stand in the way.
+    passes_in: Option<Millis>,
 }
 
 /// The cause of an [`Error`].
@@ -47,10 +51,26 @@ pub enum ErrorKind {
     Store,
 }
 
+/// Whether a refused call is worth making again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Advice {
+    /// The obstacle may pass by itself, and this is the soonest that it is worth trying.
+    RetryAfter(Duration),
+    /// A person must settle the effect or fix the program first.
+    Park,
+}
+
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         let message = message.into();
-        Self(Box::new(Inner { kind, message, key: None, record: None, source: None }))
+        Self(Box::new(Inner {
+            kind,
+            message,
+            key: None,
+            record: None,
+            source: None,
+            passes_in: None,
+        }))
     }
 
     /// An error about one effect, whose message starts by naming it.
@@ -74,6 +94,23 @@ impl Error {
     pub(crate) fn caused_by(mut self, source: StoreError) -> Self {
         self.0.source = Some(source);
         self
+    }
+
+    pub(crate) fn passing_in(mut self, span: Millis) -> Self {
+        self.0.passes_in = Some(span);
+        self
+    }
+
+    /// What a queue worker should do with the message that led to this call.
+    #[must_use]
+    pub fn advice(&self) -> Advice {
+        let seconds = |seconds| Advice::RetryAfter(Duration::from_secs(seconds));
+        match (self.kind(), self.0.passes_in) {
+            (_, Some(span)) => Advice::RetryAfter(Duration::from_millis(span)),
+            (ErrorKind::InProgress, _) => seconds(1),
+            (ErrorKind::Store, _) => seconds(5),
+            _ => Advice::Park,
+        }
     }
 
     /// The cause.

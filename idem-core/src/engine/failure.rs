@@ -62,3 +62,14 @@ impl FromStr for OnError {
         }
     }
 }
+
+/// What an `Ok` value means, for the `outcome` option. The caller gets the value in each case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Conclusion {
+    /// The effect is done, and the value is stored.
+    Done,
+    /// It is a failure that did nothing. The key is freed.
+    Released,
+    /// It is a failure that may have acted. The key is left in doubt.
+    InDoubt,
+}

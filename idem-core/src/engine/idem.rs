@@ -7,6 +7,7 @@ use std::marker::PhantomData;
 use std::sync::{Arc, OnceLock};
 
 use crate::engine::catalogue::Catalogue;
+use crate::engine::doubts::Doubts;
 use crate::engine::driver::Driver;
 use crate::engine::error::{Error, ErrorKind};
 use crate::engine::protocol::Leasing;
@@ -34,6 +35,7 @@ pub(crate) struct Inner {
     /// The store's table, if a caller's transaction can reach it.
     pub(crate) table: Option<Arc<dyn Table>>,
     pub(crate) catalogue: Arc<Catalogue>,
+    pub(crate) doubts: Doubts,
     pub(crate) leasing: Leasing,
     pub(crate) max_value_size: usize,
     #[cfg(feature = "tokio")]

@@ -6,6 +6,7 @@ pub(crate) mod builder;
 pub(crate) mod call;
 pub(crate) mod catalogue;
 pub(crate) mod compare;
+pub(crate) mod doubts;
 pub(crate) mod driver;
 pub(crate) mod error;
 pub(crate) mod failure;

@@ -1,6 +1,6 @@
 //! Spans, events and metrics. They carry names and hashes, never values.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tracing::level_filters::LevelFilter;
 use tracing::{Level, Span, field};
@@ -69,6 +69,24 @@ pub(crate) fn deferred(span: &Span, key: &Key, cause: &Error) {
         target: "idem", parent: span, effect = key.effect(), %key, %cause,
         "outcome not stored yet: retrying in the background"
     );
+}
+
+pub(crate) fn not_settled(doubt: &crate::Record) {
+    tracing::warn!(target: "idem", effect = doubt.effect(), key = %doubt.key(), "doubt not settled yet");
+}
+
+pub(crate) fn not_listed(cause: &Error) {
+    tracing::warn!(target: "idem", %cause, "the reconciler could not read a record");
+}
+
+/// How many doubts an effect has, and the age of the oldest.
+#[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
+pub(crate) fn doubts(effect: &str, count: u32, oldest: Duration) {
+    #[cfg(feature = "metrics")]
+    {
+        metrics::gauge!("idem_doubts", "effect" => effect.to_owned()).set(count);
+        metrics::gauge!("idem_oldest_doubt_seconds", "effect" => effect.to_owned()).set(oldest);
+    }
 }
 
 pub(crate) fn lost(cause: &StoreError) {

@@ -5,5 +5,6 @@ pub mod attribute;
 pub mod effect;
 #[cfg(feature = "http")]
 pub mod http;
+pub(crate) mod reconciler;
 #[cfg(feature = "testing")]
 pub mod testing;

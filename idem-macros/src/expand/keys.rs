@@ -42,16 +42,28 @@ impl<'a> Expansion<'a> {
         let keys = self.keys().into_iter().map(|key| {
             let fields = key.fields.iter().map(|field| {
                 let (name, hint, is_redacted) = (&field.name, self.hint(field), self.is_redacted(field));
-                quote!(#private::DeclaredField { name: #name, hint: #private::Hint::#hint, is_redacted: #is_redacted })
+                let argument = self.whole_argument(field).map(Argument::name);
+                let argument = argument.map_or(quote!(#private::None), |name| quote!(#private::Some(#name)));
+                quote!(#private::DeclaredField { name: #name, argument: #argument, hint: #private::Hint::#hint, is_redacted: #is_redacted })
             });
             let name = self.name(&key);
             quote!(#private::DeclaredKey { name: #name, fields: &[#(#fields),*] })
         });
-        let function = self.function.item.sig.ident.unraw().to_string();
+        let undoes = self
+            .options
+            .undoes
+            .as_ref()
+            .map_or(quote!(#private::None), |name| quote!(#private::Some(#name)));
+        let arguments = self.function.arguments.iter().map(Argument::name);
         quote! {
+            fn __idem_item() -> &'static str { #private::type_name_of_val(&__idem_item) }
             static __IDEM_DECLARATION: #private::Declaration = #private::Declaration {
-                function: ::core::concat!(::core::module_path!(), "::", #function),
+                module: ::core::module_path!(),
+                inner_item: __idem_item,
+                arguments: &[#(#arguments),*],
                 keys: &[#(#keys),*],
+                undoes: #undoes,
+                opposite: #private::OnceLock::new(),
             };
             #private::submit!(#private::Declared(&__IDEM_DECLARATION));
         }
@@ -72,7 +84,7 @@ impl<'a> Expansion<'a> {
     }
 
     /// An earlier key's field is also redacted if it reads what a redacted one of today's does.
-    fn is_redacted(&self, field: &Field) -> bool {
+    pub(super) fn is_redacted(&self, field: &Field) -> bool {
         let is_named =
             |field: &&Field| self.options.redact.iter().any(|name| name.unraw() == field.name);
         let paths = |field: &Field| {
@@ -105,8 +117,15 @@ impl<'a> Expansion<'a> {
     pub(super) fn new_fields(&self, key: &Key<'_>) -> Option<TokenStream> {
         let (private, has_when) = (&self.private, key.was?.when.is_some());
         let text = |field: &Field| field.value.to_token_stream().to_string();
+        // A field whose type has changed keeps its name, and the old one is computed from all of it.
+        let stands_for = |field: &Field, old: &Field| {
+            let is_read = |place: Place| {
+                Place::read_by(&old.value).iter().any(|it| it.path() == place.path())
+            };
+            old.name == field.name && field.place().is_some_and(is_read)
+        };
         let is_old = |field: &&Field| {
-            key.fields.iter().any(|old| old.name == field.name || text(old) == text(field))
+            key.fields.iter().any(|old| text(old) == text(field) || stands_for(field, old))
         };
         let (mut checks, mut listed) = (TokenStream::new(), Vec::new());
         for field in self.options.key.iter().filter(|field| !is_old(field)) {
@@ -114,20 +133,14 @@ impl<'a> Expansion<'a> {
             let value = self.borrowed(field, false);
             checks.extend(quote!(__idem_plan.check(#entry, #private::Some(#value), &[]);));
 
-            let mut compared_as = vec![entry];
-            let mut sources = Place::read_by(&field.value);
-            sources.retain(|place| self.function.argument(&place.root).is_some());
-            if self.options.check.is_some() {
+            let compared_as = if self.options.check.is_some() {
                 checks.extend(quote!(__idem_plan.check(#name, #private::Some(#value), &[]);));
-                compared_as.push(name.clone());
-                sources.clear();
-            } else if sources.iter().any(|place| self.is_exempt(place)) {
-                sources.clear();
+                Some(name.clone())
             } else {
-                compared_as.extend(field.place().as_ref().map(Place::path));
-            }
-            let sources = sources.iter().map(Place::path);
-            listed.push(quote!(#private::NewField { name: #name, compared_as: &[#(#compared_as),*], sources: &[#(#sources),*] }));
+                field.place().filter(|place| !self.is_exempt(place)).as_ref().map(Place::path)
+            };
+            let compared_as = compared_as.iter();
+            listed.push(quote!(#private::NewField { name: #name, compared_as: &[#entry, #(#compared_as)*] }));
         }
         Some(quote!(#checks __idem_plan.precedes(&[#(#listed),*], #has_when);))
     }

@@ -23,7 +23,7 @@ mod verdict;
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
-use syn::{Block, GenericArgument, Ident, PathArguments, Type};
+use syn::{Block, GenericArgument, Ident, PathArguments, Stmt, Type};
 
 use crate::function::{Argument, Borrow, Flavour, Function};
 use crate::options::{OnError, Options};
@@ -40,6 +40,15 @@ pub(crate) fn expand(options: &Options, mut function: Function) -> TokenStream {
 /// The macro's own span, placed at one of the user's tokens.
 fn at(span: Span) -> Span {
     Span::call_site().located_at(span)
+}
+
+/// Has each `effect_starts!()` among the body's own statements set the call's flag, and says if there is one.
+fn connect_mark(work: &mut Block) -> bool {
+    let marks = work.stmts.iter_mut().filter_map(|statement| match statement {
+        Stmt::Macro(call) if call.mac.path.segments.last()?.ident == "effect_starts" => Some(call),
+        _ => None,
+    });
+    marks.map(|call| call.mac.tokens = quote!(__idem_mark)).count() > 0
 }
 
 struct Expansion<'a> {
@@ -96,6 +105,7 @@ impl<'a> Expansion<'a> {
         if let Some(on_replay) = &self.options.on_replay {
             codec.extend(quote!(.on_replay(#on_replay)));
         }
+        codec.extend(self.options.outcome.iter().map(|outcome| quote!(.outcome(#outcome))));
         let lift = quote_spanned!(at(self.result_part(1))=> __idem_types.lift());
         quote!(#codec, #lift)
     }
@@ -120,6 +130,20 @@ impl<'a> Expansion<'a> {
             Some(OnError::Doubt) => quote!(__idem_types.doubt_if(|_| true)),
             Some(OnError::DoubtIf(path)) => quote!(__idem_types.doubt_if(#path)),
         };
+        let mut work = work.clone();
+        let (mark, judge) = if connect_mark(&mut work) {
+            let mark = quote!(let __idem_mark = &#private::AtomicBool::new(false););
+            (
+                Some(mark),
+                quote!(__idem_types.doubt_if(|error| __idem_mark.load(#private::Relaxed) && (#judge)(error))),
+            )
+        } else {
+            (None, judge)
+        };
+        let describe = self.options.given("resume").map(|_| {
+            let describe = quote_spanned!(at(self.result_part(1))=> __idem_types.describe());
+            quote!(#private::Run::describe_errors(&mut __idem_call, #private::Some(#describe));)
+        });
         let carry = match self.function.flavour {
             Flavour::Sync => quote!(#private::Keep),
             Flavour::Async | Flavour::Boxed => quote!((&&__idem_types).__idem_carrier()),
@@ -135,11 +159,13 @@ impl<'a> Expansion<'a> {
                 &quote!(#private::Run::recover(&mut __idem_call, #carry, #private::pin!(#ask))),
             )
         });
-        let body = self.body(work);
+        let body = self.body(&work);
         let run = self.wait_for(
             &quote!(#private::Run::body(&mut __idem_call, #carry, #judge, #private::pin!(#body))),
         );
         let steps = quote! {
+            #describe
+            #mark
             #reserve
             #(let #attempt = #private::Run::attempt(&__idem_call);)*
             #recover
@@ -170,7 +196,8 @@ impl<'a> Expansion<'a> {
         let body = self.body(work);
         // A type with no adapter is reported once only if all of this is in one place.
         let begin = quote!(#private::TxCall::begin(&mut __idem_call, __idem_transaction).await);
-        let begin = located_at(begin, name.span());
+        let end = quote!(#private::TxCall::end(&mut __idem_call, __idem_carrier, __idem_savepoint, __idem_result).await);
+        let [begin, end] = [begin, end].map(|step| located_at(step, name.span()));
         quote! {
             let __idem_transaction = #name;
             let mut __idem_savepoint = match #begin {
@@ -183,7 +210,7 @@ impl<'a> Expansion<'a> {
                 let __idem_result = #private::TxCall::body(&mut __idem_call, #private::pin!(#body)).await;
                 #private::carry(__idem_carrier, __idem_result)?
             };
-            __idem_give(#private::TxCall::end(&mut __idem_call, __idem_carrier, __idem_savepoint, __idem_result).await)
+            __idem_give(#end)
         }
     }
 

@@ -7,7 +7,9 @@ use syn::{FnArg, GenericParam};
 
 use super::keys::Key;
 use super::{Expansion, at};
+use crate::function::Argument;
 use crate::options::{Field, Ttl};
+use crate::place::Place;
 use crate::syntax::mentions;
 
 impl Expansion<'_> {
@@ -48,15 +50,32 @@ impl Expansion<'_> {
         let (private, fields, origin) = (&self.private, self.fields(key), self.origin(key));
         let (checks, new_fields, settings) =
             (self.checks(key), self.new_fields(key), self.settings());
+        let resume =
+            self.options.given("resume").filter(|_| key.was.is_none()).map(|_| self.resume());
         quote!({
             let mut __idem_owned = #private::Plan::declared(&__idem_target, #fields);
             let __idem_plan = &mut __idem_owned;
             #origin
             #checks
             #new_fields
+            #resume
             #settings
             __idem_owned
         })
+    }
+
+    /// Keeps every argument but `self`, the skipped ones, and those that a redacted field reads.
+    fn resume(&self) -> TokenStream {
+        let redacted = self.options.key.iter().filter(|field| self.is_redacted(field));
+        let secrets: Vec<_> = redacted.flat_map(|field| Place::read_by(&field.value)).collect();
+        let is_kept = |argument: &&Argument| {
+            argument.ident != "self"
+                && !self.is_skipped(argument)
+                && !secrets.iter().any(|secret| secret.is_part_of(&argument.ident))
+        };
+        let kept = self.function.arguments.iter().filter(is_kept);
+        let (names, values): (Vec<_>, Vec<_>) = kept.map(|it| (it.name(), &it.ident)).unzip();
+        quote!(__idem_plan.resume(&[#(#names),*], &(#(&#values,)*));)
     }
 
     /// A reference to the field's value, or to what it points to.
@@ -102,11 +121,13 @@ impl Expansion<'_> {
         });
         let (wait, window) =
             (options.wait.iter().map(duration), options.rerun_within.iter().map(duration));
+        let attempts = options.max_attempts.iter().map(|attempts| attempts.get());
         let recovers = options.recover.as_ref().map(|_| quote!(__idem_plan.recovers();));
         quote! {
             #(__idem_plan.ttl(#ttl);)*
             #(__idem_plan.wait(#wait);)*
             #(__idem_plan.rerun_within(#window);)*
+            #(__idem_plan.max_attempts(#attempts);)*
             #recovers
         }
     }

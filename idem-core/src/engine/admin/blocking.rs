@@ -74,6 +74,15 @@ impl Idem {
         block_on(self.resolve_async(record, resolution, by, reason))
     }
 
+    /// [`reopen_async`](Self::reopen_async), blocking.
+    ///
+    /// # Errors
+    ///
+    /// As for `reopen_async`.
+    pub fn reopen(&self, record: &Record, by: &str, reason: &str) -> Result<Record, Error> {
+        block_on(self.reopen_async(record, by, reason))
+    }
+
     /// [`erase_async`](Self::erase_async), blocking.
     ///
     /// # Errors

@@ -3,17 +3,18 @@
 use std::collections::BTreeMap;
 use std::mem;
 
+use serde_json::Value as Json;
 use serde_json::value::RawValue;
 
-use super::{BATCH, Shape, found};
+use super::{BATCH, Shape};
 use crate::KeyHash;
-use crate::engine::catalogue::declaration::Hint;
 use crate::engine::error::{Error, ErrorKind};
 use crate::engine::idem::Idem;
-use crate::engine::key::form::Kind;
+use crate::engine::key::form::{Form, Kind, Presence, letters};
 use crate::engine::key::{Key, number};
-use crate::engine::protocol::{rules, token};
+use crate::engine::protocol::{edits, token};
 use crate::engine::record::format::{AT_WRITE, Stage};
+use crate::engine::record::{Record, State};
 use crate::engine::time::Millis;
 use crate::store::{self, Applied, Op, Version, Write};
 
@@ -84,12 +85,15 @@ impl Idem {
             {
                 let reply = reply?;
                 let is_written = reply.applied == Applied::Written;
-                let met = if is_written { None } else { found(key, reply)? };
+                let met = if is_written { None } else { Record::found(key, reply)? };
                 match met {
-                    Some(record) if record.head().stage.is_done() => {
+                    Some(record) if record.state() == State::Done => {
                         report(number, Ok(Imported::Present));
                     }
-                    Some(record) if record.head().stage != Stage::Released => {
+                    Some(record)
+                        if record.head().stage != Stage::Released
+                            && !record.head().stage.is_done() =>
+                    {
                         let why = format!(
                             "is {} in the store. Settle it with `idem resolve`",
                             record.state()
@@ -99,12 +103,12 @@ impl Idem {
                             Err(Error::about(ErrorKind::Mismatch, record.effect(), key, why)),
                         );
                     }
-                    Some(fence) if !is_dry_run => {
-                        write.expected = Some(fence.version());
-                        write.version = Version::new(token(), fence.revision() + 1);
+                    Some(free) if !is_dry_run => {
+                        write.expected = Some(free.version());
+                        write.version = Version::new(token(), free.revision() + 1);
                         batch.insert(key, (number, write));
                     }
-                    // The fence was purged meanwhile.
+                    // The free record was purged meanwhile.
                     None if !is_written && !is_dry_run => {
                         batch.insert(key, (number, Write { expected: None, ..write }));
                     }
@@ -137,9 +141,12 @@ impl Idem {
         let result = line.get("result").ok_or("`result` is missing. For `()`, write `null`")?;
         let value = self.json_value(result.get()).map_err(|cause| format!("its result {cause}"))?;
 
-        let shapes: Vec<_> = shapes.iter().filter(|shape| shape.effect() == effect).collect();
-        let key = key(&effect, &fields, &redact.unwrap_or_default(), &shapes)?;
-        let draft = rules::import(&key, &value, done_at.map_or(AT_WRITE, |at| at * 1000));
+        let own: Vec<_> = shapes.iter().filter(|shape| shape.effect() == effect).collect();
+        let key = key(&effect, &fields, &redact.unwrap_or_default(), &own)?;
+        if let Some(why) = super::misfit(shapes, &effect, result.get()) {
+            return Err(format!("its result {why}"));
+        }
+        let draft = edits::import(&key, &value, done_at.map_or(AT_WRITE, |at| at * 1000));
         Ok((key.hash(), draft.fenced(None, Version::new(token(), 1))))
     }
 }
@@ -158,7 +165,7 @@ fn key(
     }
     let mut key = Key::builder(effect);
     for (name, json) in fields {
-        let value: serde_json::Value = serde_json::from_str(json.get())
+        let value: Json = serde_json::from_str(json.get())
             .map_err(|_| format!("the field {name:?} nests too deeply"))?;
         if value.is_number() && number::as_json_reads_it(json.get()).is_none() {
             return Err(format!("the field {name:?} has more digits than a JSON number keeps"));
@@ -185,15 +192,43 @@ fn misfit<'a>(
         if !shape.has_field(name) {
             return Some(format!("{name:?} is not in the key, which has {:?}", shape.fields()));
         }
-        let hint = match json.get().as_bytes() {
-            [b'"', ..] => Hint::Text,
-            [b'-' | b'0'..=b'9', ..] => Hint::Number,
-            _ => Hint::Unknown,
-        };
-        let form = hint.form(name)?;
-        // A variant is written as text too.
-        let old =
-            shape.replaced_by(&form, &[]).filter(|old| !matches!(old.kind, Kind::Variant(..)))?;
-        Some(format!("it has `{form}`, where the function's keys have `{old}`"))
+        let form = miswritten(&shape.forms, name, &serde_json::from_str(json.get()).ok()?)?;
+        Some(format!(
+            "the field {name:?} is not written as in the function's keys, which have `{form}`"
+        ))
     })
+}
+
+/// Why no call has written the part of a key at `path` as `value` is, if its `forms` can tell.
+fn miswritten(forms: &[Form], path: &str, value: &Json) -> Option<String> {
+    let fault = |form: &Form| match (&form.kind, value) {
+        (Kind::Variant(name, _), Json::String(given)) => {
+            (name != given && letters(name).eq(letters(given))).then(|| form.to_string())
+        }
+        (Kind::Map | Kind::Variant(..), _)
+        | (Kind::Bool, Json::Bool(_))
+        | (Kind::Number, Json::Number(_))
+        | (Kind::Text, Json::String(_)) => None,
+        (Kind::List | Kind::Set, Json::Array(items)) => {
+            items.iter().find_map(|item| miswritten(forms, &format!("{path}[]"), item))
+        }
+        (Kind::Struct { members, .. }, Json::Array(items)) if members.len() == items.len() => None,
+        (Kind::Struct { members, .. }, Json::Object(given))
+            if given.keys().all(|name| members.iter().any(|member| member.name == *name))
+                && members
+                    .iter()
+                    .all(|it| it.presence != Presence::Always || given.contains_key(&*it.name)) =>
+        {
+            given
+                .iter()
+                .find_map(|(name, value)| miswritten(forms, &format!("{path}.{name}"), value))
+        }
+        _ => Some(form.to_string()),
+    };
+    let faults: Vec<_> = forms.iter().filter(|form| form.path == path).map(fault).collect();
+    // A value that fits one form of an untagged enum is right. A respelled variant is wrong anyway.
+    let is_variant =
+        forms.iter().any(|form| form.path == path && matches!(form.kind, Kind::Variant(..)));
+    (is_variant || faults.iter().all(Option::is_some))
+        .then(|| faults.into_iter().flatten().next())?
 }

@@ -22,11 +22,11 @@ pub use crate::engine::catalogue::Shape;
 use crate::engine::error::{Error, ErrorKind};
 use crate::engine::idem::Idem;
 use crate::engine::protocol::rules::{self, Draft};
-use crate::engine::protocol::token;
+use crate::engine::protocol::{edits, token};
 use crate::engine::record::{Record, State};
 use crate::engine::time::millis;
 use crate::engine::value::{Encoding, Value};
-use crate::store::{Applied, AsyncStore, Op, Reply, StoreError, Version};
+use crate::store::{Applied, AsyncStore, Op, Reply, StoreError};
 
 /// The longest reason or operator's name, in bytes.
 const MAX_NOTE: usize = 1024;
@@ -84,7 +84,9 @@ impl Idem {
         }
         if let Some(key) = KeyHash::from_hex(&prefix) {
             let reply = self.apply(vec![Op::read(key)]).await?.remove(0)?;
-            return Ok(found(key, reply)?.filter(|record| Filter::default().matches(record)));
+            return Ok(
+                Record::found(key, reply)?.filter(|record| Filter::default().matches(record))
+            );
         }
         let mut first: Option<Record> = None;
         let mut records = self.list(Filter::prefix(&prefix));
@@ -125,24 +127,55 @@ impl Idem {
                 format!("is running. If its process is dead, it will be in doubt in {seconds} s");
             return Err(refuse(ErrorKind::InProgress, &why));
         }
-        if reason.trim().is_empty() || reason.len().max(by.len()) > MAX_NOTE {
-            let why = format!("needs a reason, of at most {MAX_NOTE} bytes, to be resolved");
-            return Err(refuse(ErrorKind::InvalidInput, &why));
-        }
+        check_note(record, by, reason)?;
         let value = match resolution {
             Resolution::Happened(json) => Some(self.json_value(json).map_err(|cause| {
                 refuse(ErrorKind::InvalidInput, &format!("was not resolved: its value {cause}"))
             })?),
             Resolution::NotHappened => None,
         };
-        if let Some(why) = rules::unresolvable(record, value.is_some()) {
+        if let Resolution::Happened(json) = resolution
+            && let Some(why) = misfit(&self.effects_async().await?, record.effect(), json)
+        {
+            return Err(refuse(
+                ErrorKind::InvalidInput,
+                &format!("was not resolved: its value {why}"),
+            ));
+        }
+        if let Some(why) = edits::unresolvable(record, value.is_some()) {
             return Err(refuse(ErrorKind::Mismatch, why));
         }
 
-        let op = overwrite(record, rules::resolve(record, value.as_ref(), by, reason));
-        if self.apply(vec![op]).await?.remove(0)?.applied != Applied::Written {
-            let why = "changed after it was read, and was not resolved. Look at it again";
-            return Err(refuse(ErrorKind::Mismatch, why));
+        self.edit(record, edits::resolve(record, value.as_ref(), by, reason)).await
+    }
+
+    /// Lets the done effect of `record` run once more, because it has been undone. Its history stays,
+    /// and the next attempt gives its provider a new key.
+    ///
+    /// # Errors
+    ///
+    /// [`Mismatch`](ErrorKind::Mismatch) if it is not done, or has changed since it was read,
+    /// [`InvalidInput`](ErrorKind::InvalidInput) if the reason is blank, and [`Store`](ErrorKind::Store).
+    pub async fn reopen_async(
+        &self,
+        record: &Record,
+        by: &str,
+        reason: &str,
+    ) -> Result<Record, Error> {
+        check_note(record, by, reason)?;
+        if record.state() != State::Done {
+            let why = format!("is {}, and only a done effect can be reopened", record.state());
+            return Err(Error::about(ErrorKind::Mismatch, record.effect(), record.key(), why));
+        }
+        self.edit(record, edits::reopen(record, token(), by, reason)).await
+    }
+
+    /// Returns the record as it then is.
+    async fn edit(&self, record: &Record, draft: Draft) -> Result<Record, Error> {
+        if self.apply(vec![draft.over(record)]).await?.remove(0)?.applied != Applied::Written {
+            let why = "changed after it was read, and was left as it is. Look at it again";
+            let error = Error::about(ErrorKind::Mismatch, record.effect(), record.key(), why);
+            return Err(error.meeting(Some(record.clone())));
         }
         Ok(self.find_async(&record.key().to_string()).await?.unwrap_or_else(|| record.clone()))
     }
@@ -175,7 +208,7 @@ impl Idem {
                 "erasing needs a field or an effect to match",
             ));
         }
-        let erase = |record: &Record| (!record.is_erased()).then(|| rules::erase(record));
+        let erase = |record: &Record| (!record.is_erased()).then(|| edits::erase(record));
         let count = self.rewrite(filter, progress, erase).await?;
         self.0.driver.run(async |store| store.scrub().await).await?;
         Ok(count)
@@ -220,7 +253,10 @@ impl Idem {
         Ok(count)
     }
 
-    async fn apply(&self, ops: Vec<Op>) -> Result<Vec<Result<Reply, StoreError>>, StoreError> {
+    pub(crate) async fn apply(
+        &self,
+        ops: Vec<Op>,
+    ) -> Result<Vec<Result<Reply, StoreError>>, StoreError> {
         self.0.driver.run(async move |store| Ok(store.apply_all(&ops).await)).await
     }
 
@@ -233,7 +269,7 @@ impl Idem {
     ) -> Result<u64, Error> {
         let mut records = self.list(filter.clone());
         let (mut count, mut ops) = (0, BTreeMap::new());
-        let op_for = |record: &Record| Some((record.key(), overwrite(record, edit(record)?)));
+        let op_for = |record: &Record| Some((record.key(), edit(record)?.over(record)));
         loop {
             while ops.len() < BATCH
                 && let Some(record) = records.next_async().await
@@ -249,7 +285,8 @@ impl Idem {
                 match reply? {
                     Reply { applied: Applied::Written, .. } => count += 1,
                     reply => {
-                        let record = found(key, reply)?.filter(|record| filter.matches(record));
+                        let record =
+                            Record::found(key, reply)?.filter(|record| filter.matches(record));
                         ops.extend(record.as_ref().and_then(op_for));
                     }
                 }
@@ -259,14 +296,17 @@ impl Idem {
     }
 }
 
-fn overwrite(record: &Record, draft: Draft) -> Op {
-    let version = Version::new(token(), record.revision().saturating_add(1));
-    Op { key: record.key(), write: Some(draft.fenced(Some(record.version()), version)) }
+fn check_note(record: &Record, by: &str, reason: &str) -> Result<(), Error> {
+    if reason.trim().is_empty() || reason.len().max(by.len()) > MAX_NOTE {
+        let why = format!("needs a reason, of at most {MAX_NOTE} bytes, to be changed");
+        return Err(Error::about(ErrorKind::InvalidInput, record.effect(), record.key(), why));
+    }
+    Ok(())
 }
 
-fn found(key: KeyHash, reply: Reply) -> Result<Option<Record>, StoreError> {
-    match reply.applied {
-        Applied::Found(row) => row.map(|row| Record::decode(key, row, reply.now)).transpose(),
-        _ => Err(StoreError::busy(format!("an open transaction holds key {key}. Try again"))),
-    }
+/// Why no function that has had this effect's name could return `json`, if so.
+fn misfit(shapes: &[Shape], effect: &str, json: &str) -> Option<String> {
+    let value = serde_json::from_str(json).ok()?;
+    let shapes = shapes.iter().filter(|shape| shape.effect() == effect);
+    shapes.map(|shape| shape.result.misfit(&value)).collect::<Option<Vec<_>>>()?.pop()
 }

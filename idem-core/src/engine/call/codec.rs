@@ -5,9 +5,10 @@ use serde::de::DeserializeOwned;
 
 use super::context::CallContext;
 use crate::engine::error::Error;
+use crate::engine::failure::Conclusion;
 use crate::engine::protocol::Refusal;
 use crate::engine::record::Record;
-use crate::engine::value::{self, Encoding, Value};
+use crate::engine::value::{self, Encoding, Outline, Value};
 
 /// A type's `==`.
 pub(crate) type Equal<T> = fn(&T, &T) -> bool;
@@ -21,6 +22,8 @@ pub struct Codec<T> {
     read: fn(Encoding, &[u8]) -> Result<T, String>,
     equal: Option<Equal<T>>,
     on_replay: fn(&mut T, &Record),
+    pub(super) outcome: fn(&T) -> Conclusion,
+    pub(super) outline: fn() -> Outline,
 }
 
 impl<T> Codec<T> {
@@ -34,6 +37,8 @@ impl<T> Codec<T> {
             read: value::read,
             equal: None,
             on_replay: |_, _| {},
+            outcome: |_| Conclusion::Done,
+            outline: Outline::of::<T>,
         }
     }
 
@@ -47,6 +52,12 @@ impl<T> Codec<T> {
     #[must_use]
     pub fn on_replay(self, on_replay: fn(&mut T, &Record)) -> Self {
         Self { on_replay, ..self }
+    }
+
+    /// The `outcome` option.
+    #[must_use]
+    pub fn outcome(self, outcome: fn(&T) -> Conclusion) -> Self {
+        Self { outcome, ..self }
     }
 
     pub(crate) fn encode(&self, value: &T, context: &CallContext) -> Value {

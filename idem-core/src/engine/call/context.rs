@@ -1,15 +1,18 @@
 //! What stays with the caller for a whole call: the store, the request and the span.
 
 use std::borrow::Cow;
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
+use std::panic::{self, AssertUnwindSafe};
 use std::pin::Pin;
 use std::sync::Arc;
+use std::thread;
 
 use tracing::Span;
 
 use crate::KeyHash;
 use crate::engine::catalogue::Sighting;
+use crate::engine::doubts::Doubt;
 use crate::engine::error::Error;
 use crate::engine::idem::Idem;
 use crate::engine::protocol::{Call, Ending, Refusal, Request};
@@ -20,6 +23,17 @@ use crate::engine::telemetry;
 thread_local! {
     /// The effects whose bodies are on this thread's stack, each with its store's address.
     static RUNNING: RefCell<Vec<(usize, KeyHash)>> = const { RefCell::new(Vec::new()) };
+    /// While a reconciler's handler is running, the key that it was given.
+    static RESUMING: Cell<Option<KeyHash>> = const { Cell::new(None) };
+}
+
+/// Runs a reconciler's handler, which may then call only the effect with `key`. Otherwise arguments
+/// that a deploy has reordered could make a new effect.
+pub(crate) fn resuming<R>(key: KeyHash, handler: impl FnOnce() -> R) -> thread::Result<R> {
+    let outer = RESUMING.replace(Some(key));
+    let result = panic::catch_unwind(AssertUnwindSafe(handler));
+    RESUMING.set(outer);
+    result
 }
 
 #[derive(Clone)]
@@ -30,6 +44,8 @@ pub(crate) struct CallContext {
     pub(super) earlier: Vec<Arc<Request>>,
     /// What the catalogue has yet to admit.
     pub(super) sighting: Option<Arc<Sighting>>,
+    /// The key of the effect that this one undoes, or is undone by.
+    pub(super) opposite: Option<KeyHash>,
     span: Span,
 }
 
@@ -38,13 +54,40 @@ impl CallContext {
     #[inline]
     pub(crate) fn new(idem: Cow<'static, Idem>, request: Arc<Request>) -> Result<Self, Error> {
         let span = telemetry::span(&request.key);
-        let context = Self { idem, request, earlier: Vec::new(), sighting: None, span };
+        let context =
+            Self { idem, request, earlier: Vec::new(), sighting: None, opposite: None, span };
         let process = context.idem.0.driver.check_process();
         process.map_err(|error| context.refuse(Refusal::Store(error), None))?;
         if RUNNING.try_with(|running| running.borrow().contains(&context.identity())) == Ok(true) {
             return Err(context.refuse(Refusal::Reentered, None));
         }
         Ok(context)
+    }
+
+    /// The key of the effect whose body is running on this thread.
+    pub(super) fn enclosing() -> Option<KeyHash> {
+        RUNNING.try_with(|running| running.borrow().last().map(|(_, key)| *key)).ok().flatten()
+    }
+
+    /// If a reconciler's handler is making this call itself, has it take nothing but that doubt.
+    #[inline]
+    pub(super) fn heed_reconciler(&mut self) -> Result<(), Error> {
+        let Some(key) = RESUMING.get().filter(|_| Self::depth() == 0) else { return Ok(()) };
+        let mut is_resumed = false;
+        for request in self.earlier.iter_mut().chain([&mut self.request]).map(Arc::make_mut) {
+            (request.wait, request.is_resuming) = (0, request.key.hash() == key);
+            is_resumed |= request.is_resuming;
+        }
+        if is_resumed { Ok(()) } else { Err(self.refuse(Refusal::NotResumed, None)) }
+    }
+
+    /// Has the record keep the text of `error`, if the call has `resume`.
+    pub(super) fn keep_error(&self, error: impl FnOnce() -> Option<String>) {
+        if let Some(keeping) = &self.request.keeping
+            && let Some(text) = error()
+        {
+            keeping.error.get_or_init(|| self.request.key.without_secrets(text));
+        }
     }
 
     fn identity(&self) -> (usize, KeyHash) {
@@ -84,6 +127,7 @@ impl CallContext {
 
     /// Reports a refusal on its way to the caller.
     pub(crate) fn refused(&self, error: Error) -> Error {
+        error.record().inspect(|met| self.idem.0.doubts.met(met));
         telemetry::refused(&self.span, &self.request.key, &error);
         error
     }
@@ -106,6 +150,13 @@ impl CallContext {
             }
             Ending::Doubt(stage) => {
                 self.report_doubt(attempt, *stage);
+                let (key, cause) = (&self.request.key, EventKind::ending(*stage));
+                self.idem.0.doubts.arose(&Doubt {
+                    effect: key.effect().into(),
+                    key: key.hash(),
+                    attempt,
+                    cause,
+                });
                 "failed_in_doubt"
             }
             Ending::Released => "released",

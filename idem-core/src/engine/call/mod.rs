@@ -18,3 +18,4 @@ pub(crate) mod reservation;
 pub(crate) mod run;
 mod savepoint;
 pub(crate) mod transaction;
+mod undo;

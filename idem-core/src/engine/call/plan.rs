@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt::{self, Display};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use serde::Serialize;
@@ -17,9 +17,15 @@ use crate::engine::idem::Idem;
 use crate::engine::key::Key;
 use crate::engine::key::canonical::Exemption;
 use crate::engine::key::fields::{Fields, Order};
-use crate::engine::protocol::Request;
+use crate::engine::key::survey::Survey;
+use crate::engine::protocol::{Keeping, Request};
 use crate::engine::record::format::Retention;
+use crate::engine::record::kept::Arguments;
 use crate::engine::time::millis;
+use crate::engine::value::{Outline, Value};
+
+/// Each renewal of the lease writes the kept arguments again.
+const MAX_ARGUMENTS: usize = 1 << 20;
 
 /// A call's options. The first fault is kept until the call starts.
 #[must_use]
@@ -30,6 +36,8 @@ pub struct Plan {
     /// The same call under each earlier key that covers it.
     earlier: Vec<Arc<Request>>,
     sighting: Option<Sighting>,
+    /// The name of the effect that this one undoes, or is undone by.
+    opposite: Option<&'static str>,
 }
 
 /// A function under the attribute, and the store that one call of it goes to.
@@ -58,8 +66,8 @@ impl Target {
     #[must_use]
     pub fn fields(&self, name: &str) -> Fields {
         let mut fields = Fields::new(name, Order::Sorted);
-        fields.survey =
-            self.store.as_ref().filter(|idem| idem.0.local.is_none()).map(|_| Box::default());
+        let survey = |_| Box::new(Survey::within(self.closure, (self.declaration.inner_item)()));
+        fields.survey = self.store.as_ref().filter(|idem| idem.0.local.is_none()).map(survey);
         fields
     }
 }
@@ -69,15 +77,19 @@ impl Plan {
     #[inline]
     pub fn new(key: Result<Key, Error>) -> Self {
         let request = key.map(|key| Arc::new(Request::new(key)));
-        Self { request, store: None, earlier: Vec::new(), sighting: None }
+        Self { request, store: None, earlier: Vec::new(), sighting: None, opposite: None }
     }
 
     /// The same, under one of the keys of `target`.
     #[inline]
     pub fn declared(target: &Target, fields: &mut Fields) -> Self {
         let &Target { declaration, closure, .. } = target;
-        let sighting =
-            fields.survey.take().map(|it| Sighting { declaration, closure, surveys: vec![*it] });
+        let sighting = fields.survey.take().map(|it| Sighting {
+            declaration,
+            closure,
+            surveys: vec![*it],
+            result: Outline::default,
+        });
         Self { sighting, ..Self::new(fields.build()) }
     }
 
@@ -85,6 +97,10 @@ impl Plan {
     #[inline]
     pub fn aim(&mut self, target: Target) {
         self.store = target.store;
+        match target.declaration.opposite() {
+            Ok(opposite) => self.opposite = *opposite,
+            Err(fault) => self.fail(fault),
+        }
     }
 
     /// One `was` option: the call as the earlier build planned it, unless `when` leaves it out.
@@ -97,7 +113,12 @@ impl Plan {
         let (Some(request), Ok(own)) = (request, &self.request) else { return };
         match request {
             Err(error) => self.request = Err(error),
-            Ok(request) if self.earlier.iter().chain([own]).any(|it| it.key == request.key) => {}
+            // A new field that is `None` is in no key, but a call that had it may hold this one.
+            Ok(request) if request.key == own.key => {
+                let checks = request.checks.clone();
+                self.edit(|own| own.checks = checks);
+            }
+            Ok(request) if self.earlier.iter().any(|it| it.key == request.key) => {}
             Ok(request) => self.earlier.push(request),
         }
     }
@@ -173,13 +194,49 @@ impl Plan {
         {
             let name = name.escape_debug();
             let fault = format!("cannot compare `{name}`, which {cause}. Put it in `skip`");
+            self.fail(&fault);
+        }
+    }
+
+    #[cold]
+    fn fail(&mut self, fault: &str) {
+        if let Ok(request) = &self.request {
             let key = &request.key;
             self.request = Err(Error::about(ErrorKind::BadKey, key.effect(), key.hash(), fault));
         }
     }
 
+    /// The `resume` option. `arguments` is a tuple with an item for each of `names`, if there are any.
+    pub fn resume(&mut self, names: &[&str], arguments: &impl Serialize) {
+        let value = Value::encode(arguments, MAX_ARGUMENTS);
+        if let Some(fault) = value.encoding.fault(&value.bytes) {
+            return self.fail(&format!(
+                "cannot keep its arguments, of at most 1 MiB, for `resume`: {fault}"
+            ));
+        }
+        let arguments =
+            Arguments { names: names.iter().map(|name| (*name).into()).collect(), value };
+        let keeping =
+            Keeping { arguments, enclosing: CallContext::enclosing(), error: OnceLock::new() };
+        self.edit(|request| request.keeping = Some(Box::new(keeping)));
+    }
+
+    /// The `max_attempts` option.
+    pub fn max_attempts(&mut self, attempts: u32) {
+        self.edit(|request| request.max_attempts = attempts);
+    }
+
     pub(crate) fn check_bytes(&mut self, name: &str, bytes: &[u8]) {
         self.edit(|request| request.checks.add_bytes(request.key.hash(), name, bytes));
+    }
+
+    /// Tells the catalogue what the result looks like.
+    #[inline]
+    pub(super) fn returning(mut self, outline: fn() -> Outline) -> Self {
+        if let Some(sighting) = &mut self.sighting {
+            sighting.result = outline;
+        }
+        self
     }
 
     /// Finds the store, on the caller's thread.
@@ -196,7 +253,8 @@ impl Plan {
         let catalogue = &context.idem.0.catalogue;
         context.sighting = self.sighting.filter(|it| !catalogue.admits(it)).map(Arc::new);
         context.earlier = self.earlier;
-        Ok(context)
+        context.opposite = self.opposite.map(|effect| context.request.key.hash_as(effect));
+        context.heed_reconciler().and(Ok(context))
     }
 }
 

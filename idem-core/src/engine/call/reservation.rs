@@ -19,7 +19,7 @@ use crate::engine::record::Record;
 use crate::engine::record::format::Stage;
 use crate::engine::sync::block_on;
 use crate::engine::value::{Encoding, Value};
-use crate::store::{LocalStore, StoreError};
+use crate::store::{LocalStore, Op, StoreError};
 
 /// What [`Effect::reserve`](crate::Effect::reserve) found.
 #[derive(Debug)]
@@ -71,6 +71,8 @@ pub struct Reservation {
     earlier: Vec<Self>,
     /// Their endings, on the way to the store.
     ending: Vec<Pending>,
+    /// The write that reopens the opposite effect, should this one complete.
+    pub(super) reopening: Option<Box<Op>>,
 }
 
 /// Who has the call's side of the protocol.
@@ -85,7 +87,7 @@ impl Reservation {
     /// The attempt that holds the key.
     #[must_use]
     pub fn attempt(&self) -> Attempt {
-        Attempt::new(self.known_as, self.grant.generation, self.grant.number)
+        Attempt::new(self.known_as, self.grant.generation, self.grant.round, self.grant.number)
     }
 
     /// Awaits the effect's own work inside its span. If that work calls for the same key, it then
@@ -125,7 +127,7 @@ impl Reservation {
     /// A reservation that has not been asked for yet.
     #[inline]
     pub(crate) fn new(context: CallContext) -> Self {
-        let grant = Grant { number: 0, generation: 0, doubt: None };
+        let grant = Grant { number: 0, generation: 0, round: 0, doubt: None };
         Self {
             known_as: context.request.key.hash(),
             context,
@@ -134,6 +136,7 @@ impl Reservation {
             route: Route::Ended,
             earlier: Vec::new(),
             ending: Vec::new(),
+            reopening: None,
         }
     }
 
@@ -149,13 +152,16 @@ impl Reservation {
 
     /// Reserves the key, or returns the record to replay.
     pub(crate) async fn acquire(&mut self) -> Result<Option<Record>, Error> {
-        let is_plain = self.context.sighting.is_none() && self.context.earlier.is_empty();
+        let is_plain = self.context.sighting.is_none()
+            && self.context.earlier.is_empty()
+            && self.context.opposite.is_none();
         let acquired = if is_plain {
             self.acquire_own_key().await.map_err(|error| self.context.refused(error))
         } else {
             Box::pin(self.acquire_every_key()).await
         };
         if let Some(doubt) = &self.grant.doubt {
+            self.context.idem.0.doubts.met(&doubt.record);
             self.context.report_doubt(doubt.record.attempts(), doubt.record.head().stage);
         }
         acquired
@@ -179,7 +185,10 @@ impl Reservation {
             }
         }
         if let Ok(None) = met {
-            met = self.acquire_own_key().await;
+            met = match self.context.opposite {
+                Some(opposite) => self.acquire_in_turn(opposite).await,
+                None => self.acquire_own_key().await,
+            };
         }
         if let Ok(None) = met {
             self.adopt_a_grant();
@@ -205,7 +214,7 @@ impl Reservation {
         }
     }
 
-    async fn acquire_own_key(&mut self) -> Result<Option<Record>, Error> {
+    pub(super) async fn acquire_own_key(&mut self) -> Result<Option<Record>, Error> {
         let answer = self.ask().await;
         if let Ok(Answer::Granted(grant)) = answer {
             self.grant = grant;
@@ -247,6 +256,12 @@ impl Reservation {
         for mut earlier in self.earlier.drain(..) {
             self.ending.extend(earlier.end(ending.clone()));
         }
+        self.end_own_key(ending)
+    }
+
+    #[inline]
+    pub(super) fn end_own_key(&mut self, ending: Ending) -> Option<Pending> {
+        self.reopening.take_if(|_| !matches!(ending, Ending::Done(..)));
         let idem = &self.context.idem.0;
         match (mem::replace(&mut self.route, Route::Ended), &idem.local) {
             (Route::Driver(id), _) => return Some(idem.driver.end(id, ending)),
@@ -270,6 +285,10 @@ impl Reservation {
 
     pub(crate) async fn confirm(&mut self, mut pending: Option<Pending>) {
         std::future::poll_fn(|context| self.poll_confirmed(&mut pending, context)).await;
+        if let Some(reopening) = self.reopening.take() {
+            // If this fails, the opposite effect's next call sees that it is stale.
+            drop(Box::pin(self.context.apply(vec![*reopening])).await);
+        }
     }
 
     /// A failure of the store changes nothing for the caller: what the body did stands, and the

@@ -2,6 +2,7 @@
 //!
 //! They are separate because `recover` borrows the arguments that the body then consumes.
 
+use std::fmt::Display;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::pin::Pin;
 
@@ -12,7 +13,8 @@ use super::reservation::Reservation;
 use crate::engine::attempt::Attempt;
 use crate::engine::driver::Pending;
 use crate::engine::error::Error;
-use crate::engine::protocol::{Ending, Refusal};
+use crate::engine::failure::Conclusion;
+use crate::engine::protocol::{Ending, Refusal, rules};
 use crate::engine::record::Record;
 use crate::engine::record::format::Stage;
 
@@ -22,6 +24,15 @@ pub struct Run<T, E> {
     reservation: Reservation,
     codec: Codec<T>,
     lift: fn(Error) -> E,
+    describe: Option<Describe<E>>,
+}
+
+/// Gives an error's text, for `resume` to keep.
+pub(crate) type Describe<E> = fn(&E) -> String;
+
+pub(crate) fn describe<E: Display>(error: &E) -> String {
+    // The alternate form has the causes too, with anyhow and the like.
+    format!("{error:#}")
 }
 
 /// The call's result, if that step was its last.
@@ -31,7 +42,17 @@ impl<T, E> Run<T, E> {
     /// Finds the store.
     #[inline]
     pub fn new(plan: Plan, codec: Codec<T>, lift: fn(Error) -> E) -> Result<Self, E> {
-        Ok(Self { reservation: Reservation::new(plan.start().map_err(lift)?), codec, lift })
+        let context = plan.returning(codec.outline).start().map_err(lift)?;
+        Ok(Self { reservation: Reservation::new(context), codec, lift, describe: None })
+    }
+
+    /// Has `resume` keep the text of an error.
+    pub fn describe_errors(&mut self, describe: Option<Describe<E>>) {
+        self.describe = describe;
+    }
+
+    fn keep_error(&self, error: &E) {
+        self.reservation.context.keep_error(|| self.describe.map(|describe| describe(error)));
     }
 
     /// Reserves the key, unless the call replays or is refused.
@@ -68,12 +89,27 @@ impl<T, E> Run<T, E> {
             let (result, pending) = match answer {
                 Ok(None) if doubt.may_run_unfound => return Continue(()),
                 Ok(None) => {
-                    let error =
-                        self.reservation.context.refuse(Refusal::TooSoon, Some(doubt.record));
+                    let context = &self.reservation.context;
+                    let why = if rules::is_exhausted(&doubt.record, &context.request) {
+                        Refusal::Exhausted
+                    } else {
+                        Refusal::TooSoon(
+                            context
+                                .idem
+                                .0
+                                .leasing
+                                .lease
+                                .saturating_sub(doubt.record.time_in_state()),
+                        )
+                    };
+                    let error = context.refuse(why, Some(doubt.record));
                     (Err((self.lift)(error)), self.reservation.end(Ending::Withdrawn))
                 }
                 Ok(Some(value)) => self.succeed(Stage::Recovered, value),
-                Err(error) => (Err(error), self.reservation.conclude(Ending::Withdrawn)),
+                Err(error) => {
+                    self.keep_error(&error);
+                    (Err(error), self.reservation.conclude(Ending::Withdrawn))
+                }
             };
             match carry(carrier, result) {
                 Ok(kept) => (kept, pending),
@@ -95,7 +131,15 @@ impl<T, E> Run<T, E> {
         let (kept, pending) = {
             let result = self.reservation.context.enter(body).await;
             let (result, pending) = match result {
-                Ok(value) => self.succeed(Stage::Completed, value),
+                Ok(value) => match (self.codec.outcome)(&value) {
+                    Conclusion::Done => self.succeed(Stage::Completed, value),
+                    Conclusion::Released => {
+                        (Ok(value), self.reservation.conclude(Ending::Released))
+                    }
+                    Conclusion::InDoubt => {
+                        (Ok(value), self.reservation.conclude(Ending::Doubt(Stage::Failed)))
+                    }
+                },
                 Err(error) => self.fail(judge, error),
             };
             (carry(carrier, result)?, pending)
@@ -114,6 +158,7 @@ impl<T, E> Run<T, E> {
         judge: impl FnOnce(&E) -> bool,
         error: E,
     ) -> (Result<T, E>, Option<Pending>) {
+        self.keep_error(&error);
         let ending = if judge(&error) { Ending::Doubt(Stage::Failed) } else { Ending::Released };
         (Err(error), self.reservation.conclude(ending))
     }

@@ -15,8 +15,11 @@ use super::codec::Codec;
 use super::context::CallContext;
 use super::plan::Plan;
 use super::savepoint::{Blocking, Savepoint, elsewhere, ended_early};
+use super::undo::Turn;
+use crate::KeyHash;
 use crate::engine::driver::identity;
 use crate::engine::error::Error;
+use crate::engine::failure::Conclusion;
 use crate::engine::protocol::{Call, Ending, Refusal, Request, Step};
 use crate::engine::record::Record;
 use crate::engine::record::format::Stage;
@@ -30,7 +33,10 @@ pub struct TxCall<T, E> {
     context: CallContext,
     /// One for each key that it holds.
     calls: Vec<Call>,
+    /// It is missing after a value that `outcome` took for a failure.
     ending: Option<Ending>,
+    /// The write that reopens the opposite effect.
+    reopening: Option<Op>,
     codec: Codec<T>,
     lift: fn(Error) -> E,
     attempt: u32,
@@ -40,10 +46,11 @@ pub struct TxCall<T, E> {
 impl<T, E> TxCall<T, E> {
     /// Finds the store.
     pub fn new(plan: Plan, codec: Codec<T>, lift: fn(Error) -> E) -> Result<Self, E> {
-        let context = plan.start().map_err(lift)?;
+        let context = plan.returning(codec.outline).start().map_err(lift)?;
         Ok(Self {
             calls: Vec::new(),
             ending: None,
+            reopening: None,
             context,
             codec,
             lift,
@@ -102,6 +109,11 @@ impl<T, E> TxCall<T, E> {
         let identity =
             self.context.idem.0.driver.identity().map_err(|cause| self.failure(cause))?;
 
+        if let Some(opposite) = self.context.opposite {
+            self.take_turn(savepoint, opposite)
+                .await
+                .map_err(|error| self.context.refused(error))?;
+        }
         let own = self.context.request.clone();
         for request in mem::take(&mut self.context.earlier).into_iter().chain([own]) {
             match self.reserve_key(savepoint, request.clone()).await {
@@ -120,6 +132,27 @@ impl<T, E> TxCall<T, E> {
             unlisted = self.context.admit(Writer::Caller(Some(reply))).await?;
         }
         Ok(None)
+    }
+
+    async fn take_turn<X: Transaction<Via>, Via>(
+        &mut self,
+        savepoint: &mut Savepoint<X, Via>,
+        opposite: KeyHash,
+    ) -> Result<(), Error> {
+        let mut records = [None, None];
+        for (record, read) in records.iter_mut().zip(self.context.turn_reads(opposite)) {
+            *record = Record::found(read.key, savepoint.apply(&read).await?)?;
+        }
+        let [own, opposite] = records;
+        let Some(Turn { first, last }) = self.context.take_turn(own.as_ref(), opposite.as_ref())?
+        else {
+            return Err(Refusal::InProgress.into_error(&self.context.request, opposite));
+        };
+        self.reopening = last;
+        if let Some(first) = first {
+            savepoint.apply(&first).await?;
+        }
+        Ok(())
     }
 
     async fn reserve_key<X: Transaction<Via>, Via>(
@@ -163,8 +196,12 @@ impl<T, E> TxCall<T, E> {
         let value = self.context.enter(body).await;
         let value =
             value.inspect_err(|_| self.context.report_ending(&Ending::Released, self.attempt))?;
-        self.ending =
-            Some(Ending::Done(Stage::Completed, self.codec.encode(&value, &self.context)));
+        if (self.codec.outcome)(&value) == Conclusion::Done {
+            self.ending =
+                Some(Ending::Done(Stage::Completed, self.codec.encode(&value, &self.context)));
+        } else {
+            self.context.report_ending(&Ending::Released, self.attempt);
+        }
         Ok(value)
     }
 
@@ -184,7 +221,11 @@ impl<T, E> TxCall<T, E> {
                 return Err(C::restore(error));
             }
         };
-        let stored = match self.complete(&mut savepoint).await {
+        let Some(ending) = self.ending.take() else {
+            let undone = savepoint.undo().await;
+            return undone.map_err(|cause| (self.lift)(self.failure(cause))).and(Ok(value));
+        };
+        let stored = match self.complete(&mut savepoint, ending).await {
             Ok(()) => savepoint.keep().await,
             Err(cause) => {
                 drop(savepoint.undo().await);
@@ -203,18 +244,21 @@ impl<T, E> TxCall<T, E> {
     async fn complete<X: Transaction<Via>, Via>(
         &mut self,
         savepoint: &mut Savepoint<X, Via>,
+        ending: Ending,
     ) -> Result<(), StoreError> {
         // The database can end a transaction by itself, and a write would then commit alone.
         if !savepoint.transaction.is_open() {
             return Err(ended_early());
         }
-        let ending = self.ending.take().expect("the body has succeeded");
         let endings = iter::repeat_n(ending, self.calls.len());
         for (call, ending) in self.calls.iter_mut().zip(endings) {
             call.end(ending);
             let op = call.op();
             let reply = savepoint.apply(&op).await;
             let Step::Ended = call.observe(op, reply)? else { return Err(ended_early()) };
+        }
+        if let Some(reopening) = &self.reopening {
+            savepoint.apply(reopening).await?;
         }
         Ok(())
     }

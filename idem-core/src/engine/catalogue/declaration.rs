@@ -1,14 +1,25 @@
 //! What the attribute knows of an effect before any call. The linker collects every one in the build.
 
+use std::collections::BTreeSet;
+use std::sync::OnceLock;
+
 use crate::engine::key::form::{Form, Kind};
 
 /// One function under the attribute.
 #[derive(Debug)]
 pub struct Declaration {
-    /// Its module's path and its own name.
-    pub function: &'static str,
+    /// Its module's path.
+    pub module: &'static str,
+    /// Gives the type name of an item inside it, which spells out its `Self` type and its own name.
+    pub inner_item: fn() -> &'static str,
+    /// The names of its arguments.
+    pub arguments: &'static [&'static str],
     /// Today's key, and then that of each `was`.
     pub keys: &'static [DeclaredKey],
+    /// The `undoes` option.
+    pub undoes: Option<&'static str>,
+    /// Is filled in by the first call.
+    pub opposite: OnceLock<Result<Option<&'static str>, String>>,
 }
 
 /// The names in one key.
@@ -25,6 +36,8 @@ pub struct DeclaredKey {
 pub struct DeclaredField {
     /// Its name.
     pub name: &'static str,
+    /// The argument that it is, unless it is a member or is computed.
+    pub argument: Option<&'static str>,
     /// What the spelling of its argument's type tells.
     pub hint: Hint,
     /// Whether it is in `redact`.
@@ -55,8 +68,36 @@ impl Declaration {
         inventory::iter::<Declared>.into_iter().map(|declared| declared.0)
     }
 
+    /// The name of the effect that this one undoes or is undone by, or why they cannot be a pair.
+    #[inline]
+    pub(crate) fn opposite(&self) -> &Result<Option<&'static str>, String> {
+        self.opposite.get_or_init(|| {
+            let (key, name_of) = (&self.keys[0], |other: &Self| other.keys[0].name);
+            let is_opposite = |other: &&Self| other.undoes == Some(key.name) || self.undoes == Some(name_of(other));
+            let has_the_same_fields = |other: &&Self| {
+                other.keys[0].names().collect::<BTreeSet<_>>() == key.names().collect()
+            };
+            let names: BTreeSet<_> = Self::all().filter(is_opposite).filter(has_the_same_fields).map(name_of).collect();
+            match (self.undoes, &names.into_iter().collect::<Vec<_>>()[..]) {
+                (None, []) => Ok(None),
+                (undone, [name]) if *name != key.name && undone.is_none_or(|undone| undone == *name) => Ok(Some(*name)),
+                (Some(undone), [] | [_]) => Err(format!(
+                    "undoes `{undone}`, but this program has no other effect with that name and the same key fields"
+                )),
+                (_, names) => Err(format!("can be paired by `undoes` with only one of `{}`", names.join("`, `"))),
+            }
+        })
+    }
+
+    /// Its path, which starts with its crate.
+    pub(super) fn function(&self) -> String {
+        let (path, _) = (self.inner_item)().rsplit_once("::").unwrap_or_default();
+        let path = path.replace("::{{closure}}", "");
+        if path.starts_with(self.module) { path } else { format!("{}::{path}", self.module) }
+    }
+
     pub(super) fn in_crate(name: &str) -> impl Iterator<Item = &'static Self> {
-        Self::all().filter(move |declaration| crate_of(declaration.function) == name)
+        Self::all().filter(move |declaration| crate_of(declaration.module) == name)
     }
 }
 

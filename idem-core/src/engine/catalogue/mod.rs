@@ -23,7 +23,7 @@ use crate::engine::key::survey::MAX_FORMS;
 use crate::engine::protocol::{rules, token};
 use crate::engine::record::Record;
 use crate::engine::sync::lock;
-use crate::store::{AnyStore, Applied, AsyncStore, Op, Reply, Scan, StoreError, Version};
+use crate::store::{AnyStore, AsyncStore, Op, Reply, Scan, StoreError, Version};
 
 const NAME: &str = "idem.catalogue";
 static KEY: LazyLock<KeyHash> = LazyLock::new(|| KeyHash::of(&[NAME.as_bytes()]));
@@ -43,12 +43,7 @@ impl Listing {
     }
 
     pub(crate) fn of(reply: Reply) -> Result<Self, StoreError> {
-        let Applied::Found(row) = reply.applied else {
-            return Err(StoreError::busy(
-                "a transaction that has not committed holds the catalogue",
-            ));
-        };
-        let record = row.map(|row| Record::decode(*KEY, row, reply.now)).transpose()?;
+        let record = Record::found(*KEY, reply)?;
         let shapes = record.as_ref().map(|record| shape::decode(record.parts().value));
         Ok(Self {
             shapes: shapes.transpose()?.unwrap_or_default(),

@@ -4,12 +4,12 @@
 //! key of every earlier one. So a build answers only to the shapes before its own, which is why an
 //! old build keeps working beside a new one.
 
-use super::declaration::{Declaration, DeclaredKey, Hint, crate_of};
+use super::declaration::{Declaration, DeclaredField, DeclaredKey, Hint, crate_of};
 use super::shape::Shape;
-use crate::engine::compare::origin::reduce;
 use crate::engine::key::form::Form;
 use crate::engine::key::survey::{MAX_FORMS, Survey};
 use crate::engine::protocol::token;
+use crate::engine::value::Outline;
 
 /// What one call shows of its function's keys.
 pub(crate) struct Sighting {
@@ -18,6 +18,7 @@ pub(crate) struct Sighting {
     pub(crate) closure: &'static str,
     /// One for each of the declaration's keys. That of a `was` which does not cover the call is empty.
     pub(crate) surveys: Vec<Survey>,
+    pub(crate) result: fn() -> Outline,
 }
 
 impl Sighting {
@@ -28,20 +29,29 @@ impl Sighting {
             survey.forms.extend(key.fields.iter().filter_map(|field| field.hint.form(field.name)));
             survey
         };
-        Self { declaration, closure: "", surveys: declaration.keys.iter().map(survey).collect() }
+        Self {
+            declaration,
+            closure: "",
+            surveys: declaration.keys.iter().map(survey).collect(),
+            result: Outline::default,
+        }
     }
 }
 
 pub(super) struct Review<'a> {
     sighting: &'a Sighting,
-    instance: String,
+    function: String,
+    /// Every function of its crate in this build, with its path.
+    declared: Vec<(String, &'static Declaration)>,
     /// For each key, the forms that this process has written already.
     known: &'a [Vec<Form>],
 }
 
 impl<'a> Review<'a> {
     pub(super) fn new(sighting: &'a Sighting, known: &'a [Vec<Form>]) -> Self {
-        Self { sighting, instance: reduce(sighting.closure), known }
+        let declared = Declaration::in_crate(crate_of(sighting.declaration.module));
+        let declared = declared.map(|declaration| (declaration.function(), declaration)).collect();
+        Self { sighting, function: sighting.declaration.function(), declared, known }
     }
 
     pub(super) fn key(&self, key: usize) -> &'static DeclaredKey {
@@ -50,10 +60,6 @@ impl<'a> Review<'a> {
 
     fn keys(&self) -> std::ops::Range<usize> {
         0..self.sighting.surveys.len()
-    }
-
-    fn function(&self) -> &'static str {
-        self.sighting.declaration.function
     }
 
     /// The position of a shape whose keys this build would miss.
@@ -71,15 +77,17 @@ impl<'a> Review<'a> {
         let mut added = declared.fields.iter().filter(|field| !shape.has_field(field.name));
         // A build that lacks a later field is an old one, unless it has another in its place.
         let needed = if added.clone().next().is_some() { usize::MAX } else { shape.founding };
+        let was_always_none = |field: &DeclaredField| {
+            (field.hint == Hint::Optional || survey.optional.iter().any(|name| name == field.name))
+                && field.argument.is_some_and(|new| shape.arguments.iter().all(|old| old != new))
+        };
         self.is_same_effect(key, shape)
             && shape
                 .fields
                 .iter()
                 .take(needed)
                 .all(|field| declared.names().any(|name| name == field))
-            && added.all(|it| {
-                it.hint == Hint::Optional || survey.optional.iter().any(|name| name == it.name)
-            })
+            && added.all(was_always_none)
             && self.replacement(key, shape).is_none()
     }
 
@@ -90,34 +98,34 @@ impl<'a> Review<'a> {
         forms.iter().find_map(|form| Some((shape.replaced_by(form, &own)?, form)))
     }
 
-    /// Whether `shape` has the name of `key`, and belongs to no other function of this build.
     fn is_same_effect(&self, key: usize, shape: &Shape) -> bool {
-        if shape.name != self.key(key).name || shape.crate_name() != crate_of(self.function()) {
-            return false;
+        shape.name == self.key(key).name && self.owners(shape).contains(&&self.function)
+    }
+
+    /// The functions of this build that `shape` belongs to: its own, or else any that it may have
+    /// moved to.
+    fn owners(&self, shape: &Shape) -> Vec<&String> {
+        let has_the_name = |declaration: &Declaration| {
+            crate_of(declaration.module) == shape.crate_name()
+                && declaration.keys.iter().any(|key| key.name == shape.name)
+        };
+        let named =
+            self.declared.iter().filter(|(_, it)| has_the_name(it)).map(|(function, _)| function);
+        let (own, others): (Vec<_>, Vec<_>) =
+            named.partition(|function| **function == shape.function);
+        if own.is_empty() {
+            others.into_iter().filter(|it| !shape.beside.contains(it)).collect()
+        } else {
+            own
         }
-        let is_this_function = shape.function == self.function();
-        if is_this_function && shape.instance == self.instance {
-            return true;
-        }
-        let is_uncalled =
-            |other| self.instance.is_empty() && std::ptr::eq(other, self.sighting.declaration);
-        !Declaration::all().any(|other| {
-            other.function == shape.function
-                && !is_uncalled(other)
-                && other
-                    .keys
-                    .iter()
-                    .any(|key| key.name == shape.name && shape.has_fields(key.names()))
-        })
     }
 
     /// Whether `shape` has left the crate, and this effect looks like it and is new to it.
     fn may_be_renamed(&self, shape: &Shape) -> bool {
-        let (key, home) = (self.key(0), crate_of(self.function()));
-        shape.crate_name() == home
-            && (shape.has_fields(key.names()) || shape.function == self.function())
-            && !shape.beside.iter().any(|name| name == key.name)
-            && !Declaration::in_crate(home).flat_map(|it| it.keys).any(|it| it.name == shape.name)
+        shape.crate_name() == crate_of(&self.function)
+            && (shape.has_fields(self.key(0).names()) || shape.function == self.function)
+            && !shape.beside.contains(&self.function)
+            && self.owners(shape).is_empty()
     }
 
     /// Adds what the call shows. There must be no conflict.
@@ -131,7 +139,11 @@ impl<'a> Review<'a> {
                 own
             });
             let (shape, survey) = (&mut shapes[at], &self.sighting.surveys[key]);
+            shape.result = (self.sighting.result)();
             survey.forms.iter().for_each(|form| learn(&mut shape.forms, form));
+            for argument in self.sighting.declaration.arguments.iter().map(ToString::to_string) {
+                shape.arguments.extend((!shape.arguments.contains(&argument)).then_some(argument));
+            }
             for field in self.key(key).fields {
                 let name = field.name.to_owned();
                 let is_added = !shape.has_field(&name);
@@ -145,18 +157,22 @@ impl<'a> Review<'a> {
                 shape.fields.extend(is_added.then_some(name));
             }
         }
-        let home = crate_of(self.function());
-        for shape in shapes.iter_mut().filter(|shape| shape.crate_name() == home) {
-            let todays = || Declaration::in_crate(home).map(|it| (it.function, &it.keys[0]));
-            if todays().any(|(_, key)| key.name == shape.name) {
-                let alike = todays().filter(|(function, key)| {
-                    key.name != shape.name
-                        && (shape.has_fields(key.names()) || shape.function == *function)
-                });
-                shape.beside.extend(alike.map(|(_, key)| key.name.to_owned()).collect::<Vec<_>>());
-                shape.beside.sort_unstable();
-                shape.beside.dedup();
-            }
+        for shape in shapes {
+            let owners = self.owners(shape);
+            let looks_alike = |declaration: &Declaration| {
+                declaration
+                    .keys
+                    .iter()
+                    .any(|key| key.name == shape.name || shape.has_fields(key.names()))
+            };
+            let is_new =
+                |function: &String| !owners.contains(&function) && !shape.beside.contains(function);
+            let beside = self
+                .declared
+                .iter()
+                .filter(|(function, it)| !owners.is_empty() && looks_alike(it) && is_new(function));
+            let beside: Vec<_> = beside.map(|(function, _)| function.clone()).collect();
+            shape.beside.extend(beside);
         }
     }
 
@@ -165,14 +181,15 @@ impl<'a> Review<'a> {
         Shape {
             id: format!("{:08x}", token() >> 32),
             name: declared.name.into(),
-            function: self.function().into(),
-            instance: self.instance.clone(),
+            function: self.function.clone(),
+            arguments: Vec::new(),
             fields: declared.names().map(Into::into).collect(),
             redacted: Vec::new(),
             founding: declared.fields.len(),
             optional: Vec::new(),
             beside: Vec::new(),
             forms: Vec::new(),
+            result: Outline::default(),
         }
     }
 }

@@ -1,10 +1,13 @@
 //! Shapes, and the one row that stores them all. `docs/formats.md` gives its layout.
 
+use std::collections::BTreeMap;
+
 use super::declaration::crate_of;
 use crate::engine::key::form::{Form, Kind, Member, Presence};
 use crate::engine::key::readable;
 use crate::engine::record::format::Stage;
 use crate::engine::record::{Record, State};
+use crate::engine::value::Outline;
 use crate::store::StoreError;
 
 /// What decides the keys of one effect: its name, its key's fields, and how their values are written.
@@ -13,16 +16,18 @@ pub struct Shape {
     pub(super) id: String,
     pub(super) name: String,
     pub(super) function: String,
-    /// Tells apart the instances of a generic function, and the methods of one name in a module.
-    pub(super) instance: String,
+    /// Every argument that its builds have had.
+    pub(super) arguments: Vec<String>,
     pub(super) fields: Vec<String>,
     /// How many of the fields it began with. Any others are optional, and came later.
     pub(super) founding: usize,
     pub(crate) optional: Vec<String>,
     pub(crate) redacted: Vec<String>,
-    /// The effects that one build declared together with this one, and so are not its new name.
+    /// The functions that one build declared together with this one, and so are other effects.
     pub(super) beside: Vec<String>,
     pub(crate) forms: Vec<Form>,
+    /// That of the build which last started to call it.
+    pub(crate) result: Outline,
 }
 
 impl Shape {
@@ -94,10 +99,23 @@ impl Shape {
 
 type Texts = Vec<String>;
 type StoredForm = (String, String, Option<usize>, u8, Vec<(String, usize)>);
-type Stored = (String, String, String, String, Texts, usize, Texts, Texts, Texts, Vec<StoredForm>);
+type Stored = (
+    String,
+    String,
+    String,
+    Texts,
+    Texts,
+    usize,
+    Texts,
+    Texts,
+    Texts,
+    Vec<StoredForm>,
+    BTreeMap<String, String>,
+);
 
 /// The kinds that have no parts, in the order of their stored numbers. Four more follow.
-const SIMPLE: [Kind; 6] = [Kind::Bool, Kind::Number, Kind::Text, Kind::List, Kind::Set, Kind::Map];
+const SIMPLE: [Kind; 7] =
+    [Kind::Bool, Kind::Number, Kind::Text, Kind::List, Kind::Set, Kind::Map, Kind::Nothing];
 const PRESENCES: [Presence; 3] = [Presence::Always, Presence::Present, Presence::Absent];
 
 pub(super) fn encode(shapes: &[Shape]) -> Vec<u8> {
@@ -106,16 +124,20 @@ pub(super) fn encode(shapes: &[Shape]) -> Vec<u8> {
             id,
             name,
             function,
-            instance,
+            arguments,
             fields,
             founding,
             optional,
             redacted,
             beside,
             forms,
+            result,
         } = shape;
         let forms = forms.into_iter().map(encode_form).collect();
-        (id, name, function, instance, fields, founding, optional, redacted, beside, forms)
+        (
+            id, name, function, arguments, fields, founding, optional, redacted, beside, forms,
+            result.0,
+        )
     };
     let stored: Vec<_> = shapes.iter().cloned().map(store).collect();
     rmp_serde::to_vec(&stored).expect("a Vec takes any tuple")
@@ -123,11 +145,11 @@ pub(super) fn encode(shapes: &[Shape]) -> Vec<u8> {
 
 fn encode_form(form: Form) -> StoredForm {
     let (kind, parts) = match form.kind {
-        Kind::Variant(name, Some(index)) => (6, vec![(name.into(), index)]),
-        Kind::Variant(name, None) => (7, vec![(name.into(), 0)]),
+        Kind::Variant(name, Some(index)) => (7, vec![(name.into(), index)]),
+        Kind::Variant(name, None) => (8, vec![(name.into(), 0)]),
         Kind::Struct { members, has_slack } => {
             let parts = members.into_iter().map(|it| (it.name.into(), it.presence as usize));
-            (8 + u8::from(has_slack), parts.collect())
+            (9 + u8::from(has_slack), parts.collect())
         }
         simple => {
             ((0..).zip(SIMPLE).find(|(_, it)| *it == simple).map_or(0, |it| it.0), Vec::new())
@@ -141,26 +163,28 @@ pub(super) fn decode(bytes: &[u8]) -> Result<Vec<Shape>, StoreError> {
         id,
         name,
         function,
-        instance,
+        arguments,
         fields,
         founding,
         optional,
         redacted,
         beside,
         forms,
+        result,
     ): Stored| {
         let forms = forms.into_iter().map(decode_form).collect::<Option<_>>()?;
         Some(Shape {
             id,
             name,
             function,
-            instance,
+            arguments,
             fields,
             founding,
             optional,
             redacted,
             beside,
             forms,
+            result: Outline(result),
         })
     };
     let stored: Option<Vec<Stored>> = rmp_serde::from_slice(bytes).ok();
@@ -174,12 +198,12 @@ fn decode_form((path, ty, size, kind, mut parts): StoredForm) -> Option<Form> {
         Some(Member { name: name.into(), presence: *PRESENCES.get(presence)? })
     };
     let kind = match kind {
-        6 | 7 => {
-            parts.pop().map(|(name, at)| Kind::Variant(name.into(), (kind == 6).then_some(at)))?
+        7 | 8 => {
+            parts.pop().map(|(name, at)| Kind::Variant(name.into(), (kind == 7).then_some(at)))?
         }
-        8 | 9 => {
+        9 | 10 => {
             let members = parts.into_iter().map(member).collect::<Option<_>>()?;
-            Kind::Struct { members, has_slack: kind == 9 }
+            Kind::Struct { members, has_slack: kind == 10 }
         }
         _ => SIMPLE.get(usize::from(kind))?.clone(),
     };

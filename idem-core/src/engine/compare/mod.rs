@@ -26,7 +26,7 @@ static BUILD: LazyLock<u64> =
     LazyLock::new(|| env::current_exe().and_then(|exe| exe.metadata()).map_or(0, |exe| exe.len()));
 
 /// Named hashes. For each, a record keeps a MessagePack string and then 16 bytes.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Checks {
     stored: Vec<u8>,
     /// The arguments in `skip`. An earlier build may have compared them.
@@ -35,7 +35,7 @@ pub(crate) struct Checks {
 }
 
 /// What is known about the arguments that hold structs, and is not stored.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Structs {
     /// The whole hashes of partly exempt arguments, to compare with a record that has no others.
     wholes: Vec<u8>,

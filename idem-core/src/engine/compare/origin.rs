@@ -67,7 +67,7 @@ fn owner(closure: &str) -> &str {
 
 /// Keeps the paths of a type name, in order, and drops what compilers spell differently:
 /// punctuation, lifetimes, closures, and where in the standard library a type lives.
-pub(crate) fn reduce(name: &str) -> String {
+fn reduce(name: &str) -> String {
     let words = name.split(|c: char| !(c.is_alphanumeric() || "_:'-{}#".contains(c)));
     let paths = words.filter(|word| !word.starts_with('\'')).filter_map(|word| {
         let mut segments: Vec<_> =

@@ -10,8 +10,6 @@ pub struct NewField {
     pub name: &'static str,
     /// The names under which a record may have compared its value.
     pub compared_as: &'static [&'static str],
-    /// The compared arguments and members that it is computed from, if it has no other input.
-    pub sources: &'static [&'static str],
 }
 
 impl Checks {
@@ -34,10 +32,7 @@ impl Checks {
             theirs.iter().any(|entry| !entry.is_member && is_within(path, entry.name))
         };
         let is_vouched = |field: &&NewField| {
-            field.compared_as.iter().any(has)
-                || is_equal
-                    && !field.sources.is_empty()
-                    && field.sources.iter().all(|path| has(path) || has_whole(path))
+            field.compared_as.iter().any(|path| has(path) || is_equal && has_whole(path))
         };
         fields.iter().filter(|field| !is_vouched(field)).map(|field| field.name).collect()
     }

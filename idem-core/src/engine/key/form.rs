@@ -25,6 +25,8 @@ pub(crate) enum Kind {
     List,
     Set,
     Map,
+    /// What a variant without contents holds.
+    Nothing,
     /// An enum's variant, with its position if serde tells it.
     Variant(Cow<'static, str>, Option<usize>),
     /// `has_slack` if the type is larger than these members need, as an enum with others is.
@@ -55,7 +57,9 @@ impl Form {
     pub(crate) fn is_like(&self, other: &Self) -> bool {
         self.path == other.path
             && match (&self.kind, &other.kind) {
-                (Kind::Variant(a, _), Kind::Variant(b, _)) => a == b,
+                (Kind::Variant(a, at), Kind::Variant(b, was_at)) => {
+                    a == b && at.is_some() == was_at.is_some()
+                }
                 (Kind::Struct { members: a, .. }, Kind::Struct { members: b, .. }) => {
                     a.len() == b.len() && a.iter().all(|member| has(b, member))
                 }
@@ -82,16 +86,26 @@ impl Form {
     /// Whether a value that had the form `old` may have this one now.
     pub(crate) fn replaces(&self, old: &Self) -> bool {
         let sizes = self.size.zip(old.size);
-        let is_one_type = self.ty == old.ty && sizes.is_none_or(|(new, old)| new == old);
+        let is_one_type =
+            !self.ty.is_empty() && self.ty == old.ty && sizes.is_none_or(|(new, old)| new == old);
         self.path == old.path
             && match (&self.kind, &old.kind) {
                 (Kind::Variant(new, at), Kind::Variant(old, was_at)) => {
-                    new != old && (at.is_some() && at == was_at || letters(new).eq(letters(old)))
+                    let is_retagged = at.is_some() != was_at.is_some();
+                    is_retagged
+                        || new != old
+                            && (at.is_some() && at == was_at || letters(new).eq(letters(old)))
                 }
                 (
                     Kind::Struct { members: new, has_slack },
                     Kind::Struct { members: old, has_slack: had_slack },
-                ) => changes_members(new, old) && !(is_one_type && (*has_slack || *had_slack)),
+                ) => {
+                    let is_another_variant = is_one_type
+                        && (*has_slack || *had_slack)
+                        && !new.iter().any(|member| has(old, member));
+                    changes_members(new, old) && !is_another_variant
+                }
+                (Kind::Variant(..), _) | (_, Kind::Variant(..)) => true,
                 (new, old) => new != old && !is_one_type,
             }
     }
@@ -108,7 +122,7 @@ fn has(members: &[Member], member: &Member) -> bool {
 }
 
 /// What is left of a name in any case that `rename_all` could give it.
-pub(super) fn letters(name: &str) -> impl Iterator<Item = u8> {
+pub(crate) fn letters(name: &str) -> impl Iterator<Item = u8> {
     let kept = name.bytes().enumerate().filter(|(at, byte)| *at == 0 || !b"_-".contains(byte));
     kept.map(|(_, byte)| byte.to_ascii_lowercase())
 }
@@ -122,6 +136,7 @@ impl fmt::Display for Form {
             Kind::Text => f.write_str("text"),
             Kind::List => f.write_str("a list"),
             Kind::Set => f.write_str("a set"),
+            Kind::Nothing => f.write_str("nothing"),
             Kind::Map => f.write_str("a map"),
             Kind::Variant(name, _) => write!(f, "the variant {name}"),
             Kind::Struct { members, .. } => {

@@ -73,6 +73,18 @@ impl Key {
         &self.buffer[..self.text]
     }
 
+    /// The hash of the key with the same fields, for the effect called `effect`.
+    pub(crate) fn hash_as(&self, effect: &str) -> KeyHash {
+        let name = serde_json::Value::from(effect).to_string();
+        KeyHash::of(&[b"[", name.as_bytes(), b",", &self.buffer[self.fields..]])
+    }
+
+    /// `text`, without the values of the redacted fields.
+    pub(crate) fn without_secrets(&self, text: String) -> String {
+        let Some(abridgement) = &self.abridgement else { return text };
+        abridgement.hide(utf8(&self.buffer[self.fields..self.buffer.len() - 1]), text)
+    }
+
     /// The fields as a record keeps them: a JSON object.
     #[inline]
     pub(crate) fn readable(&self) -> &[u8] {

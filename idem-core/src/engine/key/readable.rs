@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::sync::OnceLock;
 
+use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::utf8;
@@ -35,6 +36,23 @@ impl Abridgement {
             names => abridge(redact(utf8(object), names, key)),
         };
         self.text.get_or_init(text).as_bytes()
+    }
+
+    /// Takes every text and number in the redacted fields of `object` out of `text`.
+    pub(super) fn hide(&self, object: &str, mut text: String) -> String {
+        let secret = split(object).into_iter().filter(|(name, _)| self.redacted.contains(name));
+        let mut values: Vec<Value> =
+            secret.filter_map(|(_, json)| serde_json::from_str(json.get()).ok()).collect();
+        while let Some(value) = values.pop() {
+            match value {
+                Value::Array(items) => values.extend(items),
+                Value::Object(members) => values.extend(members.into_values()),
+                Value::String(secret) if !secret.is_empty() => text = text.replace(&secret, "…"),
+                Value::Number(secret) => text = text.replace(&secret.to_string(), "…"),
+                _ => {}
+            }
+        }
+        text
     }
 }
 
@@ -68,7 +86,7 @@ fn abridge(object: String) -> String {
     if object.len() <= LIMIT {
         return object;
     }
-    let quote = |text: &str| serde_json::Value::from(text).to_string();
+    let quote = |text: &str| Value::from(text).to_string();
     let mut fields: Vec<_> =
         split(&object).into_iter().map(|(name, json)| (quote(&name), json.get())).collect();
     fields.sort_by_key(|(name, json)| name.len() + json.len());

@@ -25,12 +25,29 @@ pub(crate) struct Survey {
     pub(crate) forms: Vec<Form>,
     /// The key's fields that are optional.
     pub(crate) optional: Vec<String>,
+    /// The type name of the function with its generic arguments, and without them.
+    function: (&'static str, &'static str),
     path: String,
-    /// The variant that was written last.
-    variant: Cow<'static, str>,
 }
 
 impl Survey {
+    pub(crate) fn within(instance: &'static str, declared: &'static str) -> Self {
+        Self { function: (instance, declared), ..Self::default() }
+    }
+
+    /// Whether the type is a generic argument of the function, which another call may give otherwise.
+    fn is_generic(&self, ty: &str) -> bool {
+        let is_argument = |name: &str| {
+            let is_whole = |(at, _)| {
+                name[..at].ends_with(['<', ' ', '&'])
+                    && name[at + ty.len()..].starts_with(['>', ','])
+            };
+            !ty.is_empty() && name.match_indices(ty).any(is_whole)
+        };
+        let (instance, declared) = self.function;
+        instance.contains('<') && is_argument(instance) && !declared.contains(ty)
+    }
+
     pub(super) fn field<T: Serialize + ?Sized>(&mut self, name: &str, value: &T) {
         if self.below(name, value).is_ok_and(|presence| presence != Presence::Always) {
             self.optional.push(name.into());
@@ -49,7 +66,7 @@ impl Survey {
         let speaker = Speaker::of::<T>();
         let ty = recognize::pointee(speaker.name);
         // JSON has any form at all, and serde's copy of a flattened enum has lost its types.
-        if ty.starts_with("serde_json::") || speaker.is_buffered() {
+        if ty.starts_with("serde_json::") || speaker.is_buffered() || self.is_generic(ty) {
             return Ok(Presence::Always);
         }
         let layout = (ty == speaker.name).then(|| (size_of_val(value), align_of_val(value)));
@@ -77,11 +94,6 @@ impl<'a> Part<'a> {
         }
     }
 
-    fn variant(&mut self, name: Cow<'static, str>, index: Option<u32>) {
-        self.note(Kind::Variant(name.clone(), index.map(|index| index as usize)));
-        self.survey.variant = name;
-    }
-
     fn open(self, is_indexed: bool) -> Compound<'a> {
         let parent = self.survey.path.len();
         Compound {
@@ -94,8 +106,9 @@ impl<'a> Part<'a> {
     }
 
     fn open_variant(mut self, name: &'static str, index: u32) -> Compound<'a> {
-        self.variant(name.into(), Some(index));
-        let mut compound = self.open(true);
+        self.note(Kind::Variant(name.into(), Some(index as usize)));
+        // The contents have no type of their own.
+        let mut compound = Part { ty: "", layout: None, ..self }.open(true);
         compound.label(name);
         compound.used = None;
         compound
@@ -158,9 +171,10 @@ impl<'a> Serializer for Part<'a> {
         Ok(Presence::Always)
     }
 
-    fn serialize_unit_variant(mut self, _: &'static str, index: u32, name: &'static str) -> Seen {
-        self.variant(name.into(), Some(index));
-        Ok(Presence::Always)
+    fn serialize_unit_variant(self, _: &'static str, index: u32, name: &'static str) -> Seen {
+        let mut compound = self.open_variant(name, index);
+        compound.part.note(Kind::Nothing);
+        compound.finish()
     }
 
     fn serialize_newtype_struct<T: Serialize + ?Sized>(self, _: &'static str, value: &T) -> Seen {
@@ -175,7 +189,7 @@ impl<'a> Serializer for Part<'a> {
         value: &T,
     ) -> Seen {
         let compound = self.open_variant(name, index);
-        compound.part.survey.below(".0", value).and(compound.finish())
+        compound.part.survey.value(value).and(compound.finish())
     }
 
     fn serialize_seq(self, _: Option<usize>) -> Result<Compound<'a>, Unencodable> {
@@ -190,7 +204,9 @@ impl<'a> Serializer for Part<'a> {
     }
 
     fn serialize_tuple(mut self, len: usize) -> Result<Compound<'a>, Unencodable> {
-        self.note(Kind::List);
+        if len > LONGEST_TUPLE {
+            self.note(Kind::List);
+        }
         Ok(self.open(len <= LONGEST_TUPLE))
     }
 
@@ -270,12 +286,17 @@ impl Compound<'_> {
     }
 
     fn element<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), Unencodable> {
-        let survey = &mut *self.part.survey;
-        match &mut self.index {
-            Some(next) => survey.below(format_args!(".{}", mem::replace(next, *next + 1)), value),
-            None => survey.below("[]", value),
-        }
-        .map(drop)
+        let Some(next) = &mut self.index else {
+            return self.part.survey.below("[]", value).map(drop);
+        };
+        // An item is never left out, even if it is `None`.
+        let name = mem::replace(next, *next + 1).to_string();
+        self.part.survey.below(format_args!(".{name}"), value)?;
+        self.add(
+            Member { name: name.into(), presence: Presence::Always },
+            Some(size_of_val(value)),
+        );
+        Ok(())
     }
 
     fn member<T: Serialize + ?Sized>(
@@ -290,13 +311,12 @@ impl Compound<'_> {
         let mut presence = Presence::Always;
         // No member can be a bare `str`, so that is the tag of an internally tagged enum.
         let is_internal_tag = ty == type_name::<str>();
-        if is_internal_tag {
-            self.part.variant(text(value).into(), None);
-        } else {
+        if !is_internal_tag {
             presence = self.part.survey.below(format_args!(".{name}"), value)?;
         }
         if is_internal_tag || ty.ends_with("AdjacentlyTaggedEnumVariant") {
-            let variant = mem::take(&mut self.part.survey.variant);
+            let variant = text(value);
+            self.part.note(Kind::Variant(variant.clone().into(), None));
             self.label(&variant);
             self.used = None;
         }

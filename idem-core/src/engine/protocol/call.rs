@@ -76,6 +76,7 @@ pub(crate) enum Step {
 pub(crate) struct Grant {
     pub(crate) number: u32,
     pub(crate) generation: u64,
+    pub(crate) round: u64,
     pub(crate) doubt: Option<Doubt>,
 }
 
@@ -88,11 +89,12 @@ pub(crate) struct Doubt {
 impl Call {
     pub(crate) fn new(request: Arc<Request>, leasing: Leasing) -> Self {
         Self {
+            // A reconciler must not reserve a key that has no record.
+            phase: if request.is_resuming { Phase::Reading } else { Phase::Reserving },
             request,
             leasing,
             token: 0,
             revision: 0,
-            phase: Phase::Reserving,
             expected: None,
             prior: None,
             held: None,
@@ -167,7 +169,9 @@ impl Call {
             (Phase::Ending(Ending::Done(stage, value)), Some(held)) => {
                 rules::complete(held.parts(), *stage, value)
             }
-            (Phase::Ending(Ending::Doubt(stage)), Some(held)) => rules::doubt(held, *stage),
+            (Phase::Ending(Ending::Doubt(stage)), Some(held)) => {
+                rules::doubt(held, *stage, request)
+            }
             (Phase::Ending(ending), _) => {
                 let ran = matches!(ending, Ending::Released);
                 rules::undo(held, prior, ran, request, leasing, token)
@@ -264,9 +268,10 @@ impl Call {
         (self.unsure, self.held) = (false, None);
         self.expected = record.as_ref().map(Record::version);
         self.phase = Phase::Reading;
-        let decision = record
-            .as_ref()
-            .map_or(Decision::Reserve, |met| rules::decide(met, &self.request, self.alive));
+        let decision = match &record {
+            Some(met) => rules::decide(met, &self.request, self.leasing, self.alive),
+            None => rules::decide_free(&self.request),
+        };
         match (decision, record) {
             (Decision::Replay, Some(record)) => Step::Replay(record),
             (Decision::Refuse(why), met) => Step::Refused(why.into_error(&self.request, met)),
@@ -307,11 +312,17 @@ impl Call {
 
     fn grant(&self, held: &Record) -> Step {
         let doubt = self.prior.as_ref().filter(|prior| prior.head().stage.is_unsettled());
+        let round = doubt.map_or(self.token, Record::round);
         let doubt = doubt.map(|record| {
             let may_run_unfound = rules::may_run_unfound(record, &self.request, self.leasing);
             Doubt { record: record.clone(), may_run_unfound }
         });
-        Step::Granted(Grant { number: held.attempts(), generation: held.head().generation, doubt })
+        Step::Granted(Grant {
+            number: held.attempts(),
+            generation: held.head().generation,
+            round,
+            doubt,
+        })
     }
 
     /// The error for a call that stops trying.

@@ -4,23 +4,29 @@
 //! conflicts and lost replies. The driver, the memory store and transactions each run a `Call`.
 
 mod call;
+pub(crate) mod edits;
 mod refusal;
 pub(crate) mod rules;
 #[cfg(test)]
 mod tests;
 
+use std::sync::OnceLock;
+
 pub(crate) use self::call::{Call, Grant, Step};
 pub(crate) use self::refusal::Refusal;
+use crate::KeyHash;
 use crate::engine::compare::Checks;
 use crate::engine::compare::rekeyed::NewField;
 use crate::engine::error::{Error, ErrorKind};
 use crate::engine::key::Key;
 use crate::engine::record::Record;
 use crate::engine::record::format::{Retention, Stage};
+use crate::engine::record::kept::Arguments;
 use crate::engine::time::Millis;
 use crate::engine::value::Value;
 
 /// What a caller asks for.
+#[derive(Clone)]
 pub(crate) struct Request {
     pub(crate) key: Key,
     pub(crate) checks: Checks,
@@ -30,10 +36,26 @@ pub(crate) struct Request {
     pub(crate) wait: Millis,
     pub(crate) rerun_within: Option<Millis>,
     pub(crate) recovers: bool,
+    pub(crate) max_attempts: u32,
+    /// The generation that follows that of the effect which this one undoes, or is undone by.
+    pub(crate) turn: Option<u64>,
+    /// The `resume` option.
+    pub(crate) keeping: Option<Box<Keeping>>,
+    /// A reconciler is calling, and wants only a doubt that is due.
+    pub(crate) is_resuming: bool,
     /// For a request under an earlier key, the fields that only today's key has.
     pub(crate) new_fields: &'static [NewField],
     /// Whether the program has said that the earlier key covers this call.
     pub(crate) is_covered: bool,
+}
+
+/// What a call with `resume` adds to its record.
+#[derive(Clone)]
+pub(crate) struct Keeping {
+    pub(crate) arguments: Arguments,
+    pub(crate) enclosing: Option<KeyHash>,
+    /// It is set before the ending is sent.
+    pub(crate) error: OnceLock<String>,
 }
 
 impl Request {
@@ -46,6 +68,10 @@ impl Request {
             wait: 10_000,
             rerun_within: None,
             recovers: false,
+            max_attempts: u32::MAX,
+            turn: None,
+            keeping: None,
+            is_resuming: false,
             new_fields: &[],
             is_covered: false,
         }

@@ -3,6 +3,7 @@
 use super::Request;
 use crate::engine::error::{Error, ErrorKind};
 use crate::engine::record::Record;
+use crate::engine::time::Millis;
 use crate::store::StoreError;
 
 pub(crate) enum Refusal {
@@ -14,7 +15,15 @@ pub(crate) enum Refusal {
     Stale,
     InDoubt,
     /// `recover` found nothing, but the doubt is younger than a lease.
-    TooSoon,
+    TooSoon(Millis),
+    /// The effect that this one undoes, or is undone by, is in doubt.
+    OppositeInDoubt,
+    /// The doubt has had its `max_attempts`.
+    Exhausted,
+    /// A reconciler came for a doubt that someone else has just tried or settled.
+    NotDue,
+    /// A reconciler's handler made another call than the one in doubt.
+    NotResumed,
     InProgress,
     Reentered,
     Unreadable(String),
@@ -66,13 +75,30 @@ impl Refusal {
                  the period or an id in the key and say `ttl = \"forever\"`, or give a `ttl` after \
                  which the effect may run again",
             ),
+            Self::OppositeInDoubt => error(
+                ErrorKind::InDoubt,
+                &format!(
+                    "takes turns with an effect that may have happened. Settle that one first: idem show {}",
+                    met.as_ref().map_or(key, Record::key)
+                ),
+            ),
+            Self::Exhausted => doubt("It has had its `max_attempts`, so a person must settle it"),
+            Self::NotDue => {
+                error(ErrorKind::InProgress, "has just been tried, or settled, by someone else")
+            }
+            Self::NotResumed => error(
+                ErrorKind::Mismatch,
+                "is not the effect that the reconciler was resuming, and was not run. The handler must \
+                 pass the kept arguments on as they are, in their order",
+            ),
             Self::InDoubt => doubt(
                 "It will not run again until `recover`, `rerun_within` or an operator settles it",
             ),
-            Self::TooSoon => doubt(
+            Self::TooSoon(left) => doubt(
                 "`recover` found no trace of it, but the provider may still be working. Retry once \
                  the doubt is a lease old, or look into it",
-            ),
+            )
+            .passing_in(left),
             Self::InProgress => error(
                 ErrorKind::InProgress,
                 "is running in another attempt, or in one that died less than a lease ago. Retry later, \

@@ -14,19 +14,22 @@
 
 use std::sync::LazyLock;
 
-use super::{Ending, Leasing, Refusal, Request};
-use crate::engine::key::Key;
+use super::{Ending, Leasing, Refusal, Request, token};
 use crate::engine::record::format::{AT_WRITE, Head, Parts, Retention, Stage};
 use crate::engine::record::history::{EventKind, History};
+use crate::engine::record::kept::Kept;
 use crate::engine::record::{Record, State};
 use crate::engine::time::{DAY, LONGEST, Millis};
 use crate::engine::value::{Encoding, Value};
-use crate::store::{Version, Write};
+use crate::store::{Op, Version, Write};
 
 /// How long a released key keeps its row, so that a delayed reservation finds it taken.
 const FENCE_LIFE: Millis = 60 * 60 * 1000;
 
-static HOST: LazyLock<String> =
+/// A reconciler's longest pause is 32 leases.
+const MOST_DOUBLINGS: u32 = 5;
+
+pub(super) static HOST: LazyLock<String> =
     LazyLock::new(|| hostname::get().unwrap_or_default().to_string_lossy().into_owned());
 
 pub(crate) enum Decision {
@@ -38,7 +41,12 @@ pub(crate) enum Decision {
 
 /// What a call does on meeting `record`. `alive` is the token of an attempt that this process knows
 /// to be at work on the key, however long ago it could last renew its lease.
-pub(crate) fn decide(record: &Record, request: &Request, alive: Option<u64>) -> Decision {
+pub(crate) fn decide(
+    record: &Record,
+    request: &Request,
+    leasing: Leasing,
+    alive: Option<u64>,
+) -> Decision {
     let is_alive = record.head().stage == Stage::Running && alive == Some(record.head().owner);
     let state = if is_alive { State::Running } else { record.state_under(request.retention) };
     if state != State::Free
@@ -47,13 +55,21 @@ pub(crate) fn decide(record: &Record, request: &Request, alive: Option<u64>) -> 
         return Decision::Refuse(mismatch);
     }
     match state {
-        State::Free => Decision::Reserve,
+        State::InDoubt if request.is_resuming && !is_due(record, leasing) => {
+            Decision::Refuse(Refusal::NotDue)
+        }
+        State::Free => decide_free(request),
         State::Done if is_stale(record, request) => Decision::Refuse(Refusal::Stale),
         State::Done => Decision::Replay,
         State::Running => Decision::Wait,
         State::InDoubt if request.recovers || may_rerun(record, request) => Decision::Reserve,
+        State::InDoubt if is_exhausted(record, request) => Decision::Refuse(Refusal::Exhausted),
         State::InDoubt => Decision::Refuse(Refusal::InDoubt),
     }
+}
+
+pub(super) fn decide_free(request: &Request) -> Decision {
+    if request.is_resuming { Decision::Refuse(Refusal::NotDue) } else { Decision::Reserve }
 }
 
 fn mismatch(record: &Record, request: &Request) -> Option<Refusal> {
@@ -78,13 +94,26 @@ fn is_stale(record: &Record, request: &Request) -> bool {
 
 fn may_rerun(doubt: &Record, request: &Request) -> bool {
     let elapsed = doubt.now().saturating_sub(doubt.head().started);
-    request.rerun_within.is_some_and(|window| elapsed <= window)
+    request.rerun_within.is_some_and(|window| elapsed <= window) && !is_exhausted(doubt, request)
+}
+
+pub(crate) fn is_exhausted(doubt: &Record, request: &Request) -> bool {
+    doubt.attempts() >= request.max_attempts
+}
+
+/// Whether a reconciler should try a doubt now. It waits one lease, so that the first lookup is
+/// conclusive, and then twice as long after each try.
+pub(crate) fn is_due(doubt: &Record, leasing: Leasing) -> bool {
+    let Kept { tries, tried_at, .. } = doubt.kept();
+    let pause = leasing.lease.saturating_mul(1 << tries.saturating_sub(1).min(MOST_DOUBLINGS));
+    doubt.time_in_state() >= leasing.lease && doubt.now() >= tried_at.saturating_add(pause)
 }
 
 /// Whether the body may run, should `recover` find no trace of the effect. Until the doubt is a
 /// lease old, the provider may still be working on it.
 pub(super) fn may_run_unfound(doubt: &Record, request: &Request, leasing: Leasing) -> bool {
-    doubt.time_in_state() >= leasing.lease || may_rerun(doubt, request)
+    doubt.time_in_state() >= leasing.lease && !is_exhausted(doubt, request)
+        || may_rerun(doubt, request)
 }
 
 /// Whether the attempt with `token` may still write over `record`. An operator who cleared the key
@@ -110,11 +139,19 @@ pub(crate) struct Draft {
 impl Draft {
     /// `now` matters only to a done record whose completion was an earlier write.
     #[inline]
-    fn of(mut parts: Parts<'_>, now: Millis) -> Self {
+    pub(super) fn of(parts: Parts<'_>, now: Millis) -> Self {
+        let kept;
+        let mut parts = parts;
         let head = &mut parts.head;
         if head.erased {
+            let keeps_a_round = head.stage.is_unsettled() && !parts.value.is_empty();
+            kept = if keeps_a_round {
+                Kept::decode(parts.value).erased().encode()
+            } else {
+                Vec::new()
+            };
             head.encoding = Encoding::Absent;
-            (parts.fields, parts.value) = (b"{}", b"");
+            (parts.fields, parts.value) = (b"{}", &kept);
             if head.stage.is_done() {
                 // A short value can be guessed from its hash, and no call can replay or run now.
                 parts.checks = b"";
@@ -124,6 +161,10 @@ impl Draft {
         let ttl = head.retention.span().filter(|_| head.stage.is_done());
         let (unsettled, life) = (head.stage.is_unsettled(), ttl.map(|ttl| ttl.saturating_sub(age)));
         Self { unsettled, life, data: parts.encode() }
+    }
+
+    pub(super) fn lasting(self, life: Option<Millis>) -> Self {
+        Self { life, ..self }
     }
 
     #[inline]
@@ -136,6 +177,12 @@ impl Draft {
             data: self.data.into(),
         }
     }
+
+    /// The operation that puts it in the place of `record`, unless that has changed.
+    pub(crate) fn over(self, record: &Record) -> Op {
+        let version = Version::new(token(), record.revision().saturating_add(1));
+        Op::write(record.key(), self.fenced(Some(record.version()), version))
+    }
 }
 
 /// The record that reserves the key in place of `prior`.
@@ -145,12 +192,14 @@ pub(super) fn reserve(
     leasing: Leasing,
     token: u64,
 ) -> Draft {
-    let mut parts = first_attempt(prior, request, leasing, token);
+    let kept = keep(prior, request).map(|kept| kept.encode()).unwrap_or_default();
+    let mut parts = Parts { value: &kept, ..first_attempt(prior, request, leasing, token) };
     let Some(prior) = prior.filter(|prior| has_a_past(prior)) else { return Draft::of(parts, 0) };
 
     let old = prior.parts();
     parts.head.attempts = old.head.attempts.saturating_add(1);
-    parts.head.started = old.head.started;
+    // A reopened key has a history, and no attempt yet.
+    parts.head.started = if old.head.attempts == 0 { AT_WRITE } else { old.head.started };
     if old.head.stage.is_unsettled() {
         // The call that is in doubt remains the one that others are compared with.
         (parts.checks, parts.head.origin) = (old.checks, old.head.origin);
@@ -159,6 +208,35 @@ pub(super) fn reserve(
     let mut history = History::of(&old, prior.now());
     history.push(prior.now(), EventKind::Reserved, parts.head.attempts, &HOST, "");
     Draft::of(Parts { history: &history.encode(), ..parts }, 0)
+}
+
+/// What a reservation in place of `prior` keeps, if anything.
+#[inline]
+fn keep(prior: Option<&Record>, request: &Request) -> Option<Kept> {
+    let mut kept = prior.filter(|prior| prior.head().stage.is_unsettled()).map(|doubt| {
+        let mut kept = doubt.kept();
+        kept.round = doubt.round();
+        if request.is_resuming {
+            kept.count_try(doubt.now());
+        }
+        kept
+    });
+    if let Some(keeping) = &request.keeping {
+        let kept = kept.get_or_insert_default();
+        kept.arguments = Some(keeping.arguments.clone());
+        kept.enclosing = keeping.enclosing.or(kept.enclosing);
+    }
+    kept
+}
+
+/// What `held` keeps, with the error that its attempt ended in.
+fn kept_after(held: &Record, request: &Request) -> Vec<u8> {
+    let Some(error) = request.keeping.as_ref().and_then(|keeping| keeping.error.get()) else {
+        return held.parts().value.into();
+    };
+    let mut kept = held.kept();
+    kept.set_error(error);
+    kept.encode()
 }
 
 /// A reservation that starts clean.
@@ -198,6 +276,8 @@ fn has_a_past(record: &Record) -> bool {
 #[inline]
 fn generation(prior: Option<&Record>, request: &Request, token: u64) -> u64 {
     match prior.map(Record::head) {
+        Some(head) if head.stage.is_unsettled() => head.generation,
+        _ if let Some(turn) = request.turn => turn,
         Some(head) if !head.stage.is_done() => head.generation,
         None if request.retention.span().is_none() => 0,
         _ => token,
@@ -219,12 +299,12 @@ pub(super) fn complete(held: Parts<'_>, stage: Stage, value: &Value) -> Draft {
 }
 
 /// `held`, in doubt.
-pub(super) fn doubt(held: &Record, stage: Stage) -> Draft {
-    Draft::of(advance(held.parts(), stage), 0)
+pub(super) fn doubt(held: &Record, stage: Stage, request: &Request) -> Draft {
+    Draft::of(Parts { value: &kept_after(held, request), ..advance(held.parts(), stage) }, 0)
 }
 
 #[inline]
-fn advance(parts: Parts<'_>, stage: Stage) -> Parts<'_> {
+pub(super) fn advance(parts: Parts<'_>, stage: Stage) -> Parts<'_> {
     Parts { head: Head { stage, since: AT_WRITE, logged: false, ..parts.head }, ..parts }
 }
 
@@ -245,7 +325,10 @@ pub(super) fn undo(
         return blank(generation(prior, request, token), life);
     };
 
+    let still_in_doubt = held.filter(|_| prior.head().stage.is_unsettled());
+    let kept = still_in_doubt.map(|held| kept_after(held, request));
     let mut parts = prior.parts();
+    parts.value = kept.as_deref().unwrap_or(parts.value);
     parts.head.erased |= held.is_some_and(Record::is_erased);
     let Some(held) = held.filter(|_| ran) else { return Draft::of(parts, 0) };
     let mut history = History::before_stage(&held.parts());
@@ -257,67 +340,11 @@ pub(super) fn undo(
 /// A free record that says nothing of the effect, and may be purged after `life`.
 pub(crate) fn blank(generation: u64, life: Millis) -> Draft {
     let parts = Parts::new(Head::new(Stage::Released, generation), b"", [0; 6]);
-    Draft { life: Some(life), ..Draft::of(parts, 0) }
+    Draft::of(parts, 0).lasting(Some(life))
 }
 
 /// A row that idem keeps for itself. It is a free record, so that no listing shows it.
 pub(crate) fn note(name: &str, value: &[u8], life: Option<Millis>) -> Draft {
     let parts = Parts::new(Head::new(Stage::Released, 0), b"", [0; 6]);
-    Draft { life, ..Draft::of(Parts { effect: name.as_bytes(), value, ..parts }, 0) }
-}
-
-/// Why an operator may not say that the effect of `record` happened, or that it did not.
-pub(crate) fn unresolvable(record: &Record, happened: bool) -> Option<&'static str> {
-    match record.head().stage {
-        Stage::Completed | Stage::Recovered if !happened => {
-            Some("is known to have happened. Its value can be corrected, but it cannot run again")
-        }
-        stage if stage.is_done() && happened && record.is_erased() => {
-            Some("was erased, and keeps no value")
-        }
-        _ => None,
-    }
-}
-
-/// `record`, settled by an operator: done with `value`, or free without one.
-pub(crate) fn resolve(record: &Record, value: Option<&Value>, by: &str, reason: &str) -> Draft {
-    let stage = if value.is_some() { Stage::Resolved } else { Stage::Cleared };
-    let mut history = History::of(&record.parts(), record.now());
-    let by = format!("{by}@{}", *HOST);
-    history.push(record.now(), EventKind::ending(stage), record.attempts(), &by, reason);
-
-    let mut parts = advance(record.parts(), stage);
-    parts.head.logged = true;
-    (parts.head.encoding, parts.value) = (Encoding::Absent, b"");
-    if let Some(value) = value {
-        (parts.head.owner, parts.head.encoding, parts.value) = (0, value.encoding, &value.bytes);
-        if record.head().stage.is_done() {
-            // A correction is not a new completion, and must not restart the `ttl`.
-            parts.head.since = record.head().since;
-        }
-    }
-    Draft::of(Parts { history: &history.encode(), ..parts }, record.now())
-}
-
-/// An effect that was done at `done_at`, before idem guarded it. It follows the calling code's `ttl`.
-pub(crate) fn import(key: &Key, value: &Value, done_at: Millis) -> Draft {
-    let (encoding, stage) = (value.encoding, Stage::Resolved);
-    let head =
-        Head { attempts: 1, started: done_at, since: done_at, encoding, ..Head::new(stage, 0) };
-    let (effect, fields) = (key.effect_bytes(), key.readable());
-    let parts = Parts {
-        effect,
-        fields,
-        host: b"import",
-        value: &value.bytes,
-        ..Parts::new(head, b"", [0; 6])
-    };
-    Draft::of(parts, 0)
-}
-
-/// `record`, without its fields or its value. The mark stays through every later write to it.
-pub(crate) fn erase(record: &Record) -> Draft {
-    let mut parts = record.parts();
-    parts.head.erased = true;
-    Draft::of(parts, record.now())
+    Draft::of(Parts { effect: name.as_bytes(), value, ..parts }, 0).lasting(life)
 }

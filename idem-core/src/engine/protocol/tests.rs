@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::rules;
+use super::edits;
 use super::{Call, Ending, Leasing, Request, Step};
 use crate::back::memory::Memory;
 use crate::engine::key::Key;
@@ -82,7 +82,7 @@ impl Bench {
     fn clear(&mut self) {
         self.now += LEASE;
         let record = self.record().unwrap();
-        let write = rules::resolve(&record, None, "sam", "checked")
+        let write = edits::resolve(&record, None, "sam", "checked")
             .fenced(Some(record.version()), Version::new(1, 9));
         self.store.apply_at(&Op { key: record.key(), write: Some(write) }, self.now).unwrap();
     }
@@ -230,7 +230,7 @@ fn erasing_a_done_record_drops_the_hashes_of_its_arguments() {
     bench.run(&mut call);
     let hashes_after_erasing = || {
         let record = bench.record().unwrap();
-        let Write { version, data, .. } = rules::erase(&record).fenced(None, record.version());
+        let Write { version, data, .. } = edits::erase(&record).fenced(None, record.version());
         let erased =
             Record::decode(record.key(), Row { version, written_at: bench.now, data }, bench.now);
         !erased.unwrap().parts().checks.is_empty()

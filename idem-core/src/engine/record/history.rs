@@ -52,11 +52,13 @@ pub enum EventKind {
     Happened = 8,
     /// An operator said that the effect did not happen.
     NotHappened = 9,
+    /// The effect was undone, or an operator reopened it, so that it may run again.
+    Reopened = 10,
 }
 
 impl EventKind {
     /// In the order of their stored numbers.
-    const ALL: [(Self, &str); 10] = [
+    const ALL: [(Self, &str); 11] = [
         (Self::Reserved, "the key was reserved"),
         (Self::Released, "the attempt failed and did nothing"),
         (Self::LeaseLapsed, "the lease lapsed: the process died or lost the store"),
@@ -67,6 +69,7 @@ impl EventKind {
         (Self::Recovered, "`recover` found that it had happened"),
         (Self::Happened, "resolved as happened"),
         (Self::NotHappened, "resolved as not happened"),
+        (Self::Reopened, "reopened"),
     ];
 
     /// The event that ends a stage. For `Running` that is the lapse of its lease.

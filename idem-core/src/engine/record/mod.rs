@@ -2,6 +2,7 @@
 
 pub(crate) mod format;
 pub(crate) mod history;
+pub(crate) mod kept;
 
 use std::fmt;
 use std::str::FromStr;
@@ -11,12 +12,13 @@ use bytes::Bytes;
 
 use self::format::{FORMAT, Head, Parts, Retention, Sections, Stage, Undecodable};
 use self::history::{Event, EventKind, History};
+use self::kept::Kept;
 use crate::KeyHash;
 use crate::engine::attempt::Attempt;
 use crate::engine::error::{Error, ErrorKind};
-use crate::engine::time::{Millis, system_time};
+use crate::engine::time::{LONGEST, Millis, system_time};
 use crate::engine::value;
-use crate::store::{Row, StoreError, Version};
+use crate::store::{Applied, Reply, Row, StoreError, Version};
 
 /// Where an effect stands. It is displayed as `running`, `done`, `in-doubt` or `free`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -87,6 +89,14 @@ impl Record {
         Ok(Self(Box::new(Inner { key, version: row.version, now, head, data: row.data, sections })))
     }
 
+    /// The record that an operation on `key` found instead of writing.
+    pub(crate) fn found(key: KeyHash, reply: Reply) -> Result<Option<Self>, StoreError> {
+        match reply.applied {
+            Applied::Found(row) => row.map(|row| Self::decode(key, row, reply.now)).transpose(),
+            _ => Err(StoreError::busy(format!("an open transaction holds key {key}. Try again"))),
+        }
+    }
+
     #[inline]
     pub(crate) fn parts(&self) -> Parts<'_> {
         Parts::new(self.0.head, &self.0.data, self.0.sections)
@@ -128,6 +138,20 @@ impl Record {
         self.0.now.saturating_sub(self.0.head.since + if lapsed { self.0.head.lease } else { 0 })
     }
 
+    pub(crate) fn kept(&self) -> Kept {
+        let value = self.parts().value;
+        if value.is_empty() || self.head().stage.is_done() {
+            Kept::default()
+        } else {
+            Kept::decode(value)
+        }
+    }
+
+    /// The token of the first of the attempts that may have acted.
+    pub(crate) fn round(&self) -> u64 {
+        Some(self.kept().round).filter(|round| *round != 0).unwrap_or(self.head().owner)
+    }
+
     /// The key's hash.
     #[must_use]
     pub fn key(&self) -> KeyHash {
@@ -166,6 +190,35 @@ impl Record {
         (self.state() == State::Running).then_some(Duration::from_millis(left))
     }
 
+    /// How long a doubt has left until it is a lease old. Until then a provider may still be working
+    /// on it, so finding no trace of it proves nothing.
+    #[must_use]
+    pub fn settling_left(&self) -> Option<Duration> {
+        let left = self.0.head.lease.saturating_sub(self.time_in_state());
+        // The memory store's attempts have no lease.
+        let is_leased = self.0.head.lease < LONGEST;
+        (self.state() == State::InDoubt && left > 0 && is_leased)
+            .then_some(Duration::from_millis(left))
+    }
+
+    /// The arguments that `resume` keeps until the effect is settled, as JSON text.
+    #[must_use]
+    pub fn arguments_json(&self) -> Option<String> {
+        self.kept().arguments?.to_json()
+    }
+
+    /// The text of the last error, which `resume` keeps until the effect is settled.
+    #[must_use]
+    pub fn last_error(&self) -> Option<String> {
+        self.kept().error().map(Into::into)
+    }
+
+    /// The key of the effect whose body made this call, which `resume` keeps until it is settled.
+    #[must_use]
+    pub fn enclosing(&self) -> Option<KeyHash> {
+        self.kept().enclosing
+    }
+
     /// How many attempts there have been.
     #[must_use]
     pub fn attempts(&self) -> u32 {
@@ -175,7 +228,7 @@ impl Record {
     /// The latest attempt, whose key is the one to look for at a provider.
     #[must_use]
     pub fn attempt(&self) -> Attempt {
-        Attempt::new(self.0.key, self.0.head.generation, self.0.head.attempts)
+        Attempt::new(self.0.key, self.0.head.generation, self.round(), self.0.head.attempts)
     }
 
     /// A number that grows with every write to the record.

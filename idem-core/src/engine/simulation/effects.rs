@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::future::poll_fn;
+use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -11,6 +12,7 @@ use std::{mem, panic};
 
 use fastrand::Rng;
 
+use crate::engine::call::context::resuming;
 use crate::engine::call::plan::Plan;
 use crate::{Attempt, Effect, Error, ErrorKind, Failure, Idem, Key};
 
@@ -84,7 +86,7 @@ impl Subject {
         Self { mode, key, new_key, truth: Rc::default(), clock }
     }
 
-    /// One call. Without a seed, its body and its `recover` do not fail.
+    /// One call, by a client or a reconciler. Without a seed, its body and its `recover` do not fail.
     pub(super) async fn call(
         self,
         idem: Idem,
@@ -106,13 +108,33 @@ impl Subject {
             }
             plan
         };
-        let mut todays = plan(if build == Build::Old { &self.key } else { &self.new_key });
+        let key = if build == Build::Old { &self.key } else { &self.new_key };
+        let mut todays = plan(key);
+        todays.resume(&[], &());
         todays.was((build == Build::New).then(|| plan(&self.key)));
-        let (effect, body) = (Effect::of(todays).store(&idem), |attempt| self.body(attempt, fate));
-        let outcome = match self.mode {
-            Mode::Recovering => effect.recover(|_| self.recover(answers)).run_async(body).await,
-            _ => effect.run_async(body).await,
-        }?;
+        let is_reconciler = seed.is_some() && rng.u8(..3) == 0;
+        let effect = Effect::of(todays).store(&idem);
+        let body = |attempt: Attempt| {
+            assert!(
+                !is_reconciler || attempt.number() > 1,
+                "a reconciler began an effect that was not in doubt"
+            );
+            self.body(attempt, fate)
+        };
+        let mut call = pin!(async {
+            match self.mode {
+                Mode::Recovering => effect.recover(|_| self.recover(answers)).run_async(body).await,
+                _ => effect.run_async(body).await,
+            }
+        });
+        let outcome = poll_fn(|context| {
+            let mut poll = || call.as_mut().poll(context);
+            if !is_reconciler {
+                return poll();
+            }
+            resuming(key.hash(), poll).unwrap_or_else(|cause| panic::resume_unwind(cause))
+        })
+        .await?;
 
         let mut truth = self.truth.borrow_mut();
         assert!(outcome.value < truth.acts.len(), "a success has no effect behind it");
@@ -147,13 +169,15 @@ impl Subject {
         if let Some((then, key)) = truth.acts.last() {
             let is_allowed = match self.mode {
                 Mode::Plain => false,
-                Mode::Expiring => now >= then + TTL && key != attempt.key(),
-                Mode::Recovering => truth.acts.len() <= truth.unfound && key == attempt.key(),
-                Mode::Rerunning => key == attempt.key(),
+                Mode::Expiring => now >= then + TTL && *key != attempt.fresh_key(),
+                Mode::Recovering => {
+                    truth.acts.len() <= truth.unfound && *key == attempt.fresh_key()
+                }
+                Mode::Rerunning => *key == attempt.fresh_key(),
             };
             assert!(is_allowed, "a {:?} effect happened twice", self.mode);
         }
-        truth.acts.push((now, attempt.key().to_owned()));
+        truth.acts.push((now, attempt.fresh_key()));
         truth.acts.len() - 1
     }
 

@@ -5,6 +5,7 @@
 
 mod loss;
 mod notes;
+mod outline;
 mod reader;
 mod tree;
 
@@ -17,6 +18,7 @@ use serde::de::DeserializeOwned;
 
 pub(crate) use self::loss::are_alike;
 use self::notes::Notes;
+pub(crate) use self::outline::Outline;
 use self::tree::Tree;
 use crate::engine::key::recognize::JSON_NUMBER;
 

@@ -8,6 +8,8 @@ pub use std::ops::ControlFlow::{Break, Continue};
 pub use std::option::Option::{self, None, Some};
 pub use std::pin::pin;
 pub use std::result::Result::{Err, Ok};
+pub use std::sync::OnceLock;
+pub use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 pub use std::time::Duration;
 
 pub use inventory::submit;

@@ -3,12 +3,14 @@
 //! Each bound is asked for in one place, so that a type which lacks it gives one compile error.
 
 use std::convert::identity;
+use std::fmt::Display;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::engine::call::carry::{Keep, Return};
 use crate::engine::call::codec::{Codec, Equal};
+use crate::engine::call::run::{Describe, describe};
 use crate::{Error, Failure};
 
 /// A `Result`, under any alias.
@@ -94,6 +96,15 @@ impl<R, T, E> Types<R, T, E> {
         E: Failure,
     {
         E::may_have_happened
+    }
+
+    /// How to get the text of an error, for `resume`.
+    #[must_use]
+    pub fn describe(&self) -> Describe<E>
+    where
+        E: Display,
+    {
+        describe
     }
 
     /// Always `None`. Returning it tells `?` in a `recover` expression what type to give.

@@ -10,7 +10,9 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use self::options::{ByFailure, DoubtIf, Judges, NoRecover, Recovers, RecoversAsync};
+pub use self::options::{
+    ByFailure, Describes, DoubtIf, Judges, NoRecover, NoResume, Recovers, RecoversAsync, Resume,
+};
 use crate::engine::call::carry::Keep;
 use crate::engine::call::codec::Codec;
 use crate::engine::call::plan::Plan;
@@ -40,10 +42,11 @@ use crate::{Attempt, Error, Idem, Key, OnError, Record, Reservation, Reserved};
 /// ```
 #[derive(Debug)]
 #[must_use = "an effect does nothing until it is run"]
-pub struct Effect<J = ByFailure, R = NoRecover> {
+pub struct Effect<J = ByFailure, R = NoRecover, K = NoResume> {
     plan: Plan,
     judge: J,
     recover: R,
+    resume: K,
 }
 
 /// The value of an [`Effect`], and where it came from.
@@ -70,7 +73,7 @@ impl Effect {
     }
 
     pub(crate) fn of(plan: Plan) -> Self {
-        Self { plan, judge: ByFailure, recover: NoRecover }
+        Self { plan, judge: ByFailure, recover: NoRecover, resume: NoResume }
     }
 
     /// Reserves the key, for a caller who does the effect itself and then says how it ended. Every
@@ -109,7 +112,7 @@ impl Effect {
     }
 }
 
-impl<J, R> Effect<J, R> {
+impl<J, R, K> Effect<J, R, K> {
     /// Uses this store, instead of the thread's or the installed one.
     pub fn store(mut self, idem: &Idem) -> Self {
         self.plan.store(idem);
@@ -153,20 +156,41 @@ impl<J, R> Effect<J, R> {
     }
 
     /// Says what every failure means, in place of [`Failure`](crate::Failure).
-    pub fn on_error(self, on_error: OnError) -> Effect<OnError, R> {
-        Effect { plan: self.plan, judge: on_error, recover: self.recover }
+    pub fn on_error(self, on_error: OnError) -> Effect<OnError, R, K> {
+        Effect { plan: self.plan, judge: on_error, recover: self.recover, resume: self.resume }
     }
 
     /// Says which failures may have acted, in place of [`Failure`](crate::Failure).
-    pub fn doubt_if<E, F: FnOnce(&E) -> bool>(self, may_have_happened: F) -> Effect<DoubtIf<F>, R> {
-        Effect { plan: self.plan, judge: DoubtIf(may_have_happened), recover: self.recover }
+    pub fn doubt_if<E, F: FnOnce(&E) -> bool>(
+        self,
+        may_have_happened: F,
+    ) -> Effect<DoubtIf<F>, R, K> {
+        Effect {
+            plan: self.plan,
+            judge: DoubtIf(may_have_happened),
+            recover: self.recover,
+            resume: self.resume,
+        }
     }
 
     /// Asks whether an in-doubt effect happened. It gives a `Result<Option<T>, E>`, or for
     /// [`run_async`](Self::run_async) a future of one.
-    pub fn recover<F: FnOnce(Attempt) -> O, O>(mut self, ask: F) -> Effect<J, F> {
+    pub fn recover<F: FnOnce(Attempt) -> O, O>(mut self, ask: F) -> Effect<J, F, K> {
         self.plan.recovers();
-        Effect { plan: self.plan, judge: self.judge, recover: ask }
+        Effect { plan: self.plan, judge: self.judge, recover: ask, resume: self.resume }
+    }
+
+    /// Keeps `arguments`, and the text of the last error, until the effect is settled. A
+    /// [`Reconciler`](crate::Reconciler)'s handler gets them, to make this call again.
+    pub fn resume(mut self, arguments: &impl Serialize) -> Effect<J, R, Resume> {
+        self.plan.resume(&[], arguments);
+        Effect { plan: self.plan, judge: self.judge, recover: self.recover, resume: Resume }
+    }
+
+    /// Runs the body at most this often while the effect is in doubt.
+    pub fn max_attempts(mut self, attempts: u32) -> Self {
+        self.plan.max_attempts(attempts);
+        self
     }
 
     /// Runs `body` once, or replays its value.
@@ -178,10 +202,11 @@ impl<J, R> Effect<J, R> {
     where
         T: Serialize + DeserializeOwned,
         E: From<Error>,
+        K: Describes<E>,
         J: Judges<E>,
         R: Recovers<T, E>,
     {
-        let run = Run::new(self.plan, Codec::new(), E::from)?;
+        let run = start::<T, E, K>(self.plan)?;
         let recover = async |attempt| self.recover.ask(attempt);
         block_on(finish(run, self.judge, recover, async |attempt| body(attempt)))
     }
@@ -196,10 +221,11 @@ impl<J, R> Effect<J, R> {
         F: Future<Output = Result<T, E>>,
         T: Serialize + DeserializeOwned,
         E: From<Error>,
+        K: Describes<E>,
         J: Judges<E>,
         R: RecoversAsync<T, E>,
     {
-        let run = Run::new(self.plan, Codec::new(), E::from)?;
+        let run = start::<T, E, K>(self.plan)?;
         finish(run, self.judge, |attempt| self.recover.ask(attempt), body).await
     }
 
@@ -217,13 +243,22 @@ impl<J, R> Effect<J, R> {
         F: Future<Output = Result<T, E>> + Send + 'static,
         T: Serialize + DeserializeOwned + Send + 'static,
         E: From<Error> + Send + 'static,
+        K: Describes<E>,
         J: Judges<E> + Send + 'static,
         R: RecoversAsync<T, E, Answer: Send + 'static> + Send + 'static,
     {
-        let run = Run::new(self.plan, Codec::new(), E::from)?;
+        let run = start::<T, E, K>(self.plan)?;
         let (detacher, recover) = (run.detacher()?, self.recover);
         detacher.detach(finish(run, self.judge, move |attempt| recover.ask(attempt), body)).await
     }
+}
+
+fn start<T: Serialize + DeserializeOwned, E: From<Error>, K: Describes<E>>(
+    plan: Plan,
+) -> Result<Run<T, E>, E> {
+    let mut run = Run::new(plan, Codec::new(), E::from)?;
+    run.describe_errors(K::DESCRIBE);
+    Ok(run)
 }
 
 async fn finish<T, E, Ask, Body>(

@@ -1,7 +1,9 @@
 //! The types that record which options an [`Effect`](super::Effect) has been given.
 
+use std::fmt::Display;
 use std::future::{Ready, ready};
 
+use crate::engine::call::run::describe;
 use crate::{Attempt, Failure, OnError};
 
 /// Failures are judged by their own [`Failure`].
@@ -94,4 +96,26 @@ where
     fn ask(self, attempt: Attempt) -> A {
         self(attempt)
     }
+}
+
+/// Nothing is kept for a reconciler.
+#[derive(Clone, Copy, Debug)]
+pub struct NoResume;
+
+/// The arguments and the last error are kept. See [`resume`](super::Effect::resume).
+#[derive(Clone, Copy, Debug)]
+pub struct Resume;
+
+/// Says whether the text of an `E` is kept.
+pub trait Describes<E> {
+    /// How to get it, if so.
+    const DESCRIBE: Option<fn(&E) -> String>;
+}
+
+impl<E> Describes<E> for NoResume {
+    const DESCRIBE: Option<fn(&E) -> String> = None;
+}
+
+impl<E: Display> Describes<E> for Resume {
+    const DESCRIBE: Option<fn(&E) -> String> = Some(describe);
 }

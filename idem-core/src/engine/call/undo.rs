@@ -1,0 +1,121 @@
+//! Two effects that undo each other take turns.
+//!
+//! Completing one reopens the other, but a crash can come between those two writes. So each turn also
+//! has the generation after that of the turn before it. If both keys are done, that shows which one is
+//! stale, and its next call reopens it.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::context::CallContext;
+use super::reservation::Reservation;
+use crate::KeyHash;
+use crate::engine::driver::TIMEOUT;
+use crate::engine::error::Error;
+use crate::engine::protocol::{Ending, Refusal, edits, token};
+use crate::engine::record::{Record, State};
+use crate::engine::time::{backoff, millis};
+use crate::store::{AnyStore, Applied, Op, Reply};
+
+/// The writes that go with a call's turn.
+#[derive(Default)]
+pub(super) struct Turn {
+    /// Reopens its own key, which is stale, before it asks for it.
+    pub(super) first: Option<Op>,
+    /// Reopens the opposite effect, once the call has completed.
+    pub(super) last: Option<Op>,
+}
+
+impl Reservation {
+    /// Reserves the call's own key, at a time when the opposite effect is not running.
+    pub(super) async fn acquire_in_turn(&mut self, key: KeyHash) -> Result<Option<Record>, Error> {
+        let (start, mut polls) = (Instant::now(), 0);
+        loop {
+            let mut records = self.context.apply(self.context.turn_reads(key).into()).await?;
+            let (opposite, own) = (records.pop().flatten(), records.pop().flatten());
+            if let Some(Turn { first, last }) =
+                self.context.take_turn(own.as_ref(), opposite.as_ref())?
+            {
+                if let Some(first) = first {
+                    self.context.apply(vec![first]).await?;
+                }
+                if let Some(record) = self.acquire_own_key().await? {
+                    return Ok(Some(record));
+                }
+                // Each looks again after taking its own key, so the two cannot both go on.
+                let again = self.context.apply(vec![Op::read(key)]).await?.pop().flatten();
+                if again.as_ref().map(Record::version) == opposite.as_ref().map(Record::version) {
+                    self.reopening = last.map(Box::new);
+                    return Ok(None);
+                }
+                self.grant.doubt = None;
+                let pending = self.end_own_key(Ending::Withdrawn);
+                self.confirm(pending).await;
+            }
+            if polls > 0 && millis(start.elapsed()) >= self.context.request.wait {
+                return Err(Refusal::InProgress.into_error(&self.context.request, opposite));
+            }
+            polls += 1;
+            self.context.idem.0.driver.sleep(token() % backoff(polls) + 1).await;
+        }
+    }
+}
+
+impl CallContext {
+    /// Applies `ops` beside the queue, and returns the record that each found instead of writing.
+    pub(super) async fn apply(&self, ops: Vec<Op>) -> Result<Vec<Option<Record>>, Error> {
+        let task = async move |store: AnyStore| {
+            let found = |(op, reply): (&Op, Result<Reply, _>)| match reply? {
+                Reply { applied: Applied::Written, .. } => Ok(None),
+                reply => Record::found(op.key, reply),
+            };
+            ops.iter().zip(store.apply_all(&ops).await).map(found).collect()
+        };
+        let records = self.idem.0.driver.run_within(TIMEOUT, task).await;
+        records.map_err(|cause| Refusal::Store(cause).into_error(&self.request, None))
+    }
+
+    /// The reads that [`take_turn`](Self::take_turn) needs.
+    pub(super) fn turn_reads(&self, opposite: KeyHash) -> [Op; 2] {
+        [Op::read(self.request.key.hash()), Op::read(opposite)]
+    }
+
+    /// Returns `None` while the opposite effect is running.
+    pub(super) fn take_turn(
+        &mut self,
+        own: Option<&Record>,
+        opposite: Option<&Record>,
+    ) -> Result<Option<Turn>, Error> {
+        let reopen = |record: &Record, after: u64, by: &str| {
+            edits::reopen(record, after.wrapping_add(1), by, "it was undone").over(record)
+        };
+        let done = match opposite.map(|record| (record, record.state())) {
+            Some((_, State::Running)) => return Ok(None),
+            Some((doubt, State::InDoubt)) => {
+                return Err(Refusal::OppositeInDoubt.into_error(&self.request, Some(doubt.clone())));
+            }
+            Some((record, State::Done)) => Some(record),
+            _ => None,
+        };
+        let turn = done.map(|opposite| opposite.head().generation.wrapping_add(1));
+        Arc::make_mut(&mut self.request).turn = turn;
+        let (Some(opposite), Some(turn)) = (done, turn) else {
+            return Ok(Some(Turn::default()));
+        };
+
+        let is_stale = |own: &&Record| {
+            let (ours, theirs) = (own.head(), opposite.head());
+            // Records that are not turns of one sequence have only their times to go by.
+            own.state() == State::Done
+                && ours.generation != turn
+                && (ours.generation.wrapping_add(1) == theirs.generation
+                    || ours.since < theirs.since)
+        };
+        Ok(Some(Turn {
+            first: own
+                .filter(is_stale)
+                .map(|own| reopen(own, opposite.head().generation, opposite.effect())),
+            last: Some(reopen(opposite, turn, self.request.key.effect())),
+        }))
+    }
+}

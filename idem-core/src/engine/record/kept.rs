@@ -1,0 +1,111 @@
+//! What an unsettled record keeps where its value will be. `docs/formats.md` gives the layout.
+
+use serde::ser::{Serialize, Serializer};
+
+use crate::KeyHash;
+use crate::engine::time::Millis;
+use crate::engine::value::{self, Encoding, Value};
+
+/// The most bytes of an error's text that are kept.
+const MAX_ERROR: usize = 1024;
+
+#[derive(Clone, Default)]
+pub(crate) struct Kept {
+    /// The token of the attempt that the doubt began with, once another has taken over.
+    pub(crate) round: u64,
+    /// How often a reconciler has tried to settle it, and when it last did.
+    pub(crate) tries: u32,
+    pub(crate) tried_at: Millis,
+    /// Only an effect with `resume` has the rest.
+    pub(crate) arguments: Option<Arguments>,
+    pub(crate) enclosing: Option<KeyHash>,
+    error: String,
+}
+
+/// A call's data arguments.
+#[derive(Clone)]
+pub(crate) struct Arguments {
+    /// Empty unless the value is a tuple with an item for each.
+    pub(crate) names: Vec<String>,
+    pub(crate) value: Value,
+}
+
+type Stored<'a> = (u64, u32, Millis, Vec<String>, u8, &'a [u8], &'a [u8], String);
+
+impl Kept {
+    pub(crate) fn decode(bytes: &[u8]) -> Self {
+        let Ok((round, tries, tried_at, names, encoding, bytes, enclosing, error)) =
+            rmp_serde::from_slice::<Stored<'_>>(bytes)
+        else {
+            return Self::default();
+        };
+        let encoding =
+            Encoding::ALL.get(usize::from(encoding)).filter(|it| **it != Encoding::Absent);
+        let arguments = encoding
+            .map(|&encoding| Arguments { names, value: Value { encoding, bytes: bytes.into() } });
+        let enclosing = <[u8; 32]>::try_from(enclosing).ok().map(KeyHash::from);
+        Self { round, tries, tried_at, arguments, enclosing, error }
+    }
+
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        let (names, encoding, bytes) =
+            self.arguments.as_ref().map_or((&[][..], 0, &[][..]), |it| {
+                (&it.names, it.value.encoding as u8, &it.value.bytes)
+            });
+        let enclosing = Binary(self.enclosing.as_ref().map_or(&[], |key| key.as_bytes()));
+        let stored = (
+            self.round,
+            self.tries,
+            self.tried_at,
+            names,
+            encoding,
+            Binary(bytes),
+            enclosing,
+            &self.error,
+        );
+        rmp_serde::to_vec(&stored).expect("a Vec takes any tuple")
+    }
+
+    pub(crate) fn error(&self) -> Option<&str> {
+        Some(&*self.error).filter(|text| !text.is_empty())
+    }
+
+    pub(crate) fn set_error(&mut self, text: &str) {
+        self.error = text[..text.floor_char_boundary(MAX_ERROR)].into();
+    }
+
+    /// Counts one try by a reconciler.
+    pub(crate) fn count_try(&mut self, now: Millis) {
+        (self.tries, self.tried_at) = (self.tries.saturating_add(1), now);
+    }
+
+    /// What erasing leaves, which is nothing of the call.
+    pub(crate) fn erased(self) -> Self {
+        Self { round: self.round, ..Self::default() }
+    }
+}
+
+impl Arguments {
+    /// As JSON text: an object, if they have names.
+    pub(crate) fn to_json(&self) -> Option<String> {
+        let json = value::to_json(self.value.encoding, &self.value.bytes).ok()?;
+        if self.names.is_empty() {
+            return Some(json);
+        }
+        let items: Vec<&serde_json::value::RawValue> = serde_json::from_str(&json).ok()?;
+        let member =
+            |(name, item): (&String, _)| format!("{}:{item}", serde_json::Value::from(&**name));
+        Some(format!(
+            "{{{}}}",
+            self.names.iter().zip(items).map(member).collect::<Vec<_>>().join(",")
+        ))
+    }
+}
+
+struct Binary<'a>(&'a [u8]);
+
+impl Serialize for Binary<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(self.0)
+    }
+}
