@@ -41,7 +41,7 @@ async fn main() -> anyhow::Result<()> {
     // Every step of the handler is idempotent, so running it again is safe.
     let layer =
         IdempotencyLayer::new(idem.clone(), |request| customer(&request.headers), OnError::Doubt)
-            .rerun_within(Duration::from_hours(23));
+            .idempotent_steps();
     let app = Router::new()
         .route("/checkout", post(checkout))
         .layer(layer)

@@ -13,7 +13,7 @@ use crate::duration;
 use crate::place::Place;
 use crate::syntax::{suggestion, tokens_between};
 
-const OPTIONS: [&str; 21] = [
+const OPTIONS: [&str; 23] = [
     "key",
     "name",
     "was",
@@ -31,6 +31,8 @@ const OPTIONS: [&str; 21] = [
     "undoes",
     "outcome",
     "on_replay",
+    "map_err",
+    "with",
     "detach",
     "tx",
     "redact",
@@ -57,6 +59,8 @@ pub(crate) struct Options {
     pub(crate) undoes: Option<LitStr>,
     pub(crate) outcome: Option<Expr>,
     pub(crate) on_replay: Option<Expr>,
+    pub(crate) map_err: Option<Expr>,
+    pub(crate) with: Option<Path>,
     pub(crate) tx: Option<Ident>,
     pub(crate) redact: Vec<Ident>,
     pub(crate) krate: Option<Path>,
@@ -132,6 +136,8 @@ impl Options {
             "attempt" => self.attempt = Some(assigned("attempt")?.parse()?),
             "recover" => self.recover = Some(assigned("provider.find(id).await")?.parse()?),
             "on_replay" => self.on_replay = Some(assigned("path")?.parse()?),
+            "map_err" => self.map_err = Some(assigned("path")?.parse()?),
+            "with" => self.with = Some(assigned("module")?.call(Path::parse_mod_style)?),
             "tx" => self.tx = Some(assigned("argument")?.parse()?),
             "crate" => self.krate = Some(assigned("path")?.call(Path::parse_mod_style)?),
             "max_attempts" => {

@@ -2,5 +2,8 @@
 
 mod checkout;
 mod contract;
+mod handlers;
 mod layer;
+mod meaning;
+mod protocols;
 mod server;

@@ -161,6 +161,12 @@ pub fn insert(byte: u8) -> Op {
     Op::write([byte; 32].into(), Write::new(None, [byte; 16].into(), vec![byte]))
 }
 
+/// A scope for the HTTP layer, from another crate than the tests' own.
+#[cfg(feature = "http")]
+pub fn customer(request: &axum::http::request::Parts) -> Option<String> {
+    Some(request.headers.get("customer")?.to_str().ok()?.into())
+}
+
 /// A name that no other test, or run, has.
 pub fn unique() -> String {
     format!("t{:016x}", fastrand::u64(..))

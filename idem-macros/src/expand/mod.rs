@@ -23,7 +23,7 @@ mod verdict;
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
-use syn::{Block, GenericArgument, Ident, PathArguments, Stmt, Type};
+use syn::{Block, GenericArgument, Ident, Path, PathArguments, Stmt, Type};
 
 use crate::function::{Argument, Borrow, Flavour, Function};
 use crate::options::{OnError, Options};
@@ -100,14 +100,38 @@ impl<'a> Expansion<'a> {
 
     /// The codec and the error conversion, each blamed on its own half of the `Result`.
     fn types(&self) -> TokenStream {
-        let mut codec = quote_spanned!(at(self.result_part(0))=> __idem_types.codec());
+        let own = || quote_spanned!(at(self.result_part(0))=> __idem_types.codec());
+        let mut codec =
+            self.options.with.as_ref().map_or_else(own, |module| self.codec_with(module));
         codec.extend(quote!(.verified_by((&&__idem_types).__idem_equality())));
         if let Some(on_replay) = &self.options.on_replay {
             codec.extend(quote!(.on_replay(#on_replay)));
         }
         codec.extend(self.options.outcome.iter().map(|outcome| quote!(.outcome(#outcome))));
-        let lift = quote_spanned!(at(self.result_part(1))=> __idem_types.lift());
+        let from = || quote_spanned!(at(self.result_part(1))=> __idem_types.lift());
+        let lift = self
+            .options
+            .map_err
+            .as_ref()
+            .map_or_else(from, |it| quote!(__idem_types.lift_with(#it)));
         quote!(#codec, #lift)
+    }
+
+    fn codec_with(&self, module: &Path) -> TokenStream {
+        let (private, output) = (&self.private, self.output);
+        let value = quote!(<#output as #private::Fallible>::Value);
+        quote!({
+            struct __IdemWith;
+            impl #private::With<#value> for __IdemWith {
+                fn serialize<S: #private::Serializer>(value: &#value, serializer: S) -> #private::Result<S::Ok, S::Error> {
+                    #module::serialize(value, serializer)
+                }
+                fn deserialize<'de, D: #private::Deserializer<'de>>(deserializer: D) -> #private::Result<#value, D::Error> {
+                    #module::deserialize(deserializer)
+                }
+            }
+            __idem_types.codec_with::<__IdemWith>()
+        })
     }
 
     /// Where the `T` or the `E` is written, or else the alias that hides it.

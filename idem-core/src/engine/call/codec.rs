@@ -1,9 +1,12 @@
 //! How a call stores and replays its value.
 
+use std::marker::PhantomData;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::context::CallContext;
+use super::with::{Borrowed, Owned, With};
 use crate::engine::error::Error;
 use crate::engine::failure::Conclusion;
 use crate::engine::protocol::Refusal;
@@ -21,6 +24,8 @@ pub struct Codec<T> {
     /// Like `decode`, for a value that this very type wrote.
     read: fn(Encoding, &[u8]) -> Result<T, String>,
     equal: Option<Equal<T>>,
+    /// Whether a value is written alike each time, which one that is encrypted is not.
+    is_repeatable: bool,
     on_replay: fn(&mut T, &Record),
     pub(super) outcome: fn(&T) -> Conclusion,
     pub(super) outline: fn() -> Outline,
@@ -36,9 +41,23 @@ impl<T> Codec<T> {
             decode: value::decode,
             read: value::read,
             equal: None,
+            is_repeatable: true,
             on_replay: |_, _| {},
             outcome: |_| Conclusion::Done,
             outline: Outline::of::<T>,
+        }
+    }
+
+    pub(crate) fn with<W: With<T>>() -> Self {
+        Self {
+            encode: |value, limit| Value::encode(&Borrowed::<W, T>(value, PhantomData), limit),
+            decode: |encoding, bytes| value::decode(encoding, bytes).map(|it: Owned<W, T>| it.0),
+            read: |encoding, bytes| value::read(encoding, bytes).map(|it: Owned<W, T>| it.0),
+            equal: None,
+            is_repeatable: false,
+            on_replay: |_, _| {},
+            outcome: |_| Conclusion::Done,
+            outline: Outline::of::<Owned<W, T>>,
         }
     }
 
@@ -66,6 +85,7 @@ impl<T> Codec<T> {
             Some(equal) if equal(value, copy) => true,
             // A value that holds a NaN does not equal itself, so its `==` proves nothing.
             Some(equal) if equal(value, value) => false,
+            _ if !self.is_repeatable => true,
             _ => value::are_alike(&stored.bytes, &(self.encode)(copy, usize::MAX).bytes),
         };
         if (self.read)(stored.encoding, &stored.bytes).is_ok_and(|copy| !is_whole(&copy)) {

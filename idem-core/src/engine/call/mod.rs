@@ -19,3 +19,4 @@ pub(crate) mod run;
 mod savepoint;
 pub(crate) mod transaction;
 mod undo;
+pub(crate) mod with;

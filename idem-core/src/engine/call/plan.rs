@@ -226,6 +226,10 @@ impl Plan {
         self.edit(|request| request.max_attempts = attempts);
     }
 
+    pub(crate) fn check_meaning(&mut self, name: &str, bytes: &[u8], meaning: Option<&[u8]>) {
+        self.edit(|request| request.checks.add_meaning(request.key.hash(), name, bytes, meaning));
+    }
+
     pub(crate) fn check_bytes(&mut self, name: &str, bytes: &[u8]) {
         self.edit(|request| request.checks.add_bytes(request.key.hash(), name, bytes));
     }

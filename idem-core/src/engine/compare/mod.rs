@@ -90,6 +90,22 @@ impl Checks {
         push(&mut self.stored, key, name, bytes);
     }
 
+    /// The meaning is the argument's one member, so a record that has none is compared by `bytes`.
+    pub(crate) fn add_meaning(
+        &mut self,
+        key: KeyHash,
+        name: &str,
+        bytes: &[u8],
+        meaning: Option<&[u8]>,
+    ) {
+        self.add_bytes(key, name, bytes);
+        let digest = self.stored[self.stored.len() - DIGEST..].to_vec();
+        let meaning =
+            meaning.map_or([b"bytes", &digest[..]], |meaning| [b"means", meaning]).concat();
+        push(&mut self.stored, key, &[MEMBER, name].concat(), &meaning);
+        push(&mut self.stored, key, MEMBER, name.as_bytes());
+    }
+
     pub(crate) fn as_bytes(&self) -> &[u8] {
         &self.stored
     }

@@ -7,19 +7,21 @@ pub use std::any::{type_name, type_name_of_val};
 pub use std::ops::ControlFlow::{Break, Continue};
 pub use std::option::Option::{self, None, Some};
 pub use std::pin::pin;
-pub use std::result::Result::{Err, Ok};
+pub use std::result::Result::{self, Err, Ok};
 pub use std::sync::OnceLock;
 pub use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 pub use std::time::Duration;
 
 pub use inventory::submit;
+pub use serde::{Deserializer, Serializer};
 
 pub use self::probe::{Accounted, Probe, Unaccounted};
-pub use self::types::{FromIdem, Storable, types};
+pub use self::types::{Fallible, FromIdem, Storable, types};
 pub use crate::engine::call::carry::{Keep, carry};
 pub use crate::engine::call::plan::{Plan, Target};
 pub use crate::engine::call::run::Run;
 pub use crate::engine::call::transaction::TxCall;
+pub use crate::engine::call::with::With;
 pub use crate::engine::catalogue::declaration::{
     Declaration, Declared, DeclaredField, DeclaredKey, Hint,
 };

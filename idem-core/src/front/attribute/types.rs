@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 use crate::engine::call::carry::{Keep, Return};
 use crate::engine::call::codec::{Codec, Equal};
 use crate::engine::call::run::{Describe, describe};
+use crate::engine::call::with::With;
 use crate::{Error, Failure};
 
 /// A `Result`, under any alias.
@@ -29,12 +30,22 @@ impl<T, E> Returns<T, E> for Result<T, E> {
     const TYPES: Types<Self, T, E> = Types { take: identity, give: identity };
 }
 
+/// Names the `T` of a `Result`, where no inference can.
+pub trait Fallible {
+    /// The `T`.
+    type Value;
+}
+
+impl<T, E> Fallible for Result<T, E> {
+    type Value = T;
+}
+
 /// A value that can be replayed.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be stored and replayed",
     label = "this value is stored, and returned to every retry",
     note = "it needs `serde::Serialize` and `serde::de::DeserializeOwned`: derive `Serialize` and \
-            `Deserialize` for it, or add those bounds"
+            `Deserialize` for it, add those bounds, or say how with `with = module`"
 )]
 pub trait Storable: Serialize + DeserializeOwned {}
 
@@ -47,7 +58,7 @@ impl<T: Serialize + DeserializeOwned> Storable for T {}
     label = "a refused call is reported through this error type",
     note = "if the type is yours, write `impl From<idem_core::Error> for {Self}`, or with thiserror \
             add a variant `Idem(#[from] idem_core::Error)`",
-    note = "otherwise return an error type of your own, or one such as `anyhow::Error`"
+    note = "otherwise add `map_err = path`, a function from `idem_core::Error` to `{Self}`"
 )]
 pub trait FromIdem: From<Error> {}
 
@@ -78,6 +89,17 @@ impl<R, T, E> Types<R, T, E> {
         T: Storable,
     {
         Codec::new()
+    }
+
+    /// The `with` option.
+    #[must_use]
+    pub fn codec_with<W: With<T>>(&self) -> Codec<T> {
+        Codec::with::<W>()
+    }
+
+    /// The `map_err` option.
+    pub fn lift_with(&self, map_err: fn(Error) -> E) -> fn(Error) -> E {
+        map_err
     }
 
     /// How to report a refusal.

@@ -131,6 +131,13 @@ impl<J, R, K> Effect<J, R, K> {
         self
     }
 
+    /// [`check_bytes`](Self::check_bytes), for bytes that have several spellings. Their `meaning` is
+    /// compared in their place, if both this call and the first have one.
+    pub fn check_meaning(mut self, name: &str, bytes: &[u8], meaning: Option<&[u8]>) -> Self {
+        self.plan.check_meaning(name, bytes, meaning);
+        self
+    }
+
     /// Lets the effect run again this long after it completes.
     pub fn ttl(mut self, ttl: Duration) -> Self {
         self.plan.ttl(Some(ttl));

@@ -6,15 +6,18 @@ use http::{HeaderMap, HeaderName};
 
 use super::problem::Problem;
 
-static IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
+pub(super) static IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 const MAX_LEN: usize = 255;
 
 /// The key, whether it is the IETF draft's structured string or Stripe's bare text.
-pub(super) fn key(headers: &HeaderMap) -> Result<Option<Cow<'_, str>>, Problem> {
-    let mut values = headers.get_all(&IDEMPOTENCY_KEY).iter();
+pub(super) fn key<'a>(
+    headers: &'a HeaderMap,
+    name: &HeaderName,
+) -> Result<Option<Cow<'a, str>>, Problem> {
+    let mut values = headers.get_all(name).iter();
     let Some(value) = values.next() else { return Ok(None) };
     if values.next().is_some() {
-        return Err(Problem::BadKey("The request has more than one Idempotency-Key header."));
+        return Err(Problem::BadKey("The request has more than one header with a key."));
     }
     let text = value.to_str().ok().map(str::trim).filter(|text| !text.contains('\t'));
     let text = text.ok_or(Problem::BadKey("The key must be printable ASCII."))?;

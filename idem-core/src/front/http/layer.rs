@@ -1,12 +1,15 @@
 //! The tower layer, and the methods that set it up.
 
+use std::any::type_name_of_val;
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::request::Parts;
+use http::{HeaderName, Uri, response};
 use tower_layer::Layer;
 
-use super::rules::Rules;
+use super::header::IDEMPOTENCY_KEY;
+use super::rules::{Disposition, KeySource, Rules, Service};
 use super::service::Idempotency;
 use crate::{Idem, OnError};
 
@@ -26,9 +29,18 @@ impl IdempotencyLayer {
         scope: impl Fn(&Parts) -> Option<String> + Send + Sync + 'static,
         on_error: OnError,
     ) -> Self {
+        let own_crate = type_name_of_val(&scope).split("::").next().unwrap_or_default();
         Self(Rules {
             idem,
             scope: Arc::new(scope),
+            service: Service::Crate(own_crate),
+            key_source: KeySource::Header(IDEMPOTENCY_KEY.clone()),
+            uri: None,
+            compared_headers: Vec::new(),
+            fingerprint: None,
+            judge: None,
+            has_idempotent_steps: false,
+            stores_client_errors: false,
             on_error,
             ttl: Duration::from_hours(24),
             wait: Duration::ZERO,
@@ -52,6 +64,67 @@ impl IdempotencyLayer {
     /// for handlers made of idempotent steps.
     pub fn rerun_within(self, window: Duration) -> Self {
         Self(Rules { rerun_within: Some(window), ..self.0 })
+    }
+
+    /// Says that every effect of the handlers is under the attribute or in one transaction. A retry then
+    /// runs a handler again after any failure or crash, until the `ttl` has passed, and each step
+    /// decides for itself.
+    pub fn idempotent_steps(self) -> Self {
+        Self(Rules { has_idempotent_steps: true, ..self.0 })
+    }
+
+    /// Stores a handler's 4xx too, as Stripe and the IETF draft do. 409, 425 and 429 still free the key.
+    pub fn store_client_errors(self) -> Self {
+        Self(Rules { stores_client_errors: true, ..self.0 })
+    }
+
+    /// Gives this service keys of its own, so that a caller can use one key at several services on a
+    /// store. Adding or changing the name makes every key new.
+    pub fn service(self, name: impl Into<String>) -> Self {
+        Self(Rules { service: Service::Named(name.into()), ..self.0 })
+    }
+
+    /// Takes the key from another header, such as `webhook-id`.
+    pub fn key_header(self, name: HeaderName) -> Self {
+        Self(Rules { key_source: KeySource::Header(name), ..self.0 })
+    }
+
+    /// Takes the key from the request's head and body, as from the id of a webhook's event.
+    pub fn key_from(
+        self,
+        find: impl Fn(&Parts, &[u8]) -> Option<String> + Send + Sync + 'static,
+    ) -> Self {
+        Self(Rules { key_source: KeySource::Body(Arc::new(find)), ..self.0 })
+    }
+
+    /// Refuses a retry that differs in this header, such as `Api-Version`. It may be repeated.
+    pub fn compare_header(mut self, name: HeaderName) -> Self {
+        self.0.compared_headers.push(name);
+        self
+    }
+
+    /// Compares what `fingerprint` gives in place of the body, such as a JSON-RPC request without its
+    /// `id`. Where it gives `None`, the body is compared as usual.
+    pub fn fingerprint(
+        self,
+        fingerprint: impl Fn(&Parts, &[u8]) -> Option<Vec<u8>> + Send + Sync + 'static,
+    ) -> Self {
+        Self(Rules { fingerprint: Some(Arc::new(fingerprint)), ..self.0 })
+    }
+
+    /// Judges each response by its head and its body, for a protocol such as GraphQL that fails with a
+    /// 200. Where it gives `None`, the status decides.
+    pub fn judge(
+        self,
+        judge: impl Fn(&response::Parts, &[u8]) -> Option<Disposition> + Send + Sync + 'static,
+    ) -> Self {
+        Self(Rules { judge: Some(Arc::new(judge)), ..self.0 })
+    }
+
+    /// Says where the whole URI is, for a router that cuts a prefix off it. axum 0.8 needs no such help,
+    /// and any other axum must have it.
+    pub fn uri(self, uri: impl Fn(&Parts) -> Uri + Send + Sync + 'static) -> Self {
+        Self(Rules { uri: Some(Arc::new(uri)), ..self.0 })
     }
 
     /// Lets a request with no `Idempotency-Key` through, unguarded, instead of answering 400.

@@ -25,14 +25,18 @@
 //! whose clients hung up. `docs/http.md` lists every answer.
 
 mod body;
+mod grpc;
+mod handler;
 mod header;
 mod layer;
+mod meaning;
 mod problem;
 mod rules;
 mod service;
 pub(crate) mod stored;
 
 pub use self::body::Body;
+pub use self::handler::{json, refusal};
 pub use self::layer::IdempotencyLayer;
 pub use self::rules::Disposition;
 pub use self::service::Idempotency;

@@ -5,7 +5,8 @@ use http::{HeaderValue, Response, StatusCode};
 use serde_json::json;
 
 use super::body::Body;
-use crate::{Error, ErrorKind};
+use super::grpc;
+use crate::{Advice, Error, ErrorKind};
 
 pub(super) enum Problem {
     MissingKey,
@@ -13,6 +14,7 @@ pub(super) enum Problem {
     UnknownCaller,
     TooLarge(usize),
     BrokenBody,
+    UnknownUri,
     Refused(Error),
 }
 
@@ -48,12 +50,18 @@ impl Problem {
                 "The request's body did not arrive",
                 "Nothing was done. Send it again.",
             ),
+            Self::UnknownUri => (
+                Status::INTERNAL_SERVER_ERROR,
+                "unknown-uri",
+                "The service is set up wrongly",
+                "Its version of axum hides the whole URI from idem, and needs `IdempotencyLayer::uri`. Nothing was done.",
+            ),
             Self::Refused(error) => match error.kind() {
                 ErrorKind::Mismatch => (
                     Status::UNPROCESSABLE_ENTITY,
                     "mismatch",
                     "Idempotency-Key is already used",
-                    "It was used with another method, path, query or body. Use a new key for a new request.",
+                    "It was used for another request, or at another service. Use a new key for a new request.",
                 ),
                 ErrorKind::InProgress => (
                     Status::CONFLICT,
@@ -65,7 +73,7 @@ impl Problem {
                     Status::CONFLICT,
                     "in-doubt",
                     "A request with this Idempotency-Key may have taken effect",
-                    "It will not run again until the service's operator settles it. Do not retry with a new key.",
+                    "It will not run again until the service settles it. Do not retry with a new key.",
                 ),
                 ErrorKind::Unreadable | ErrorKind::Stale => (
                     Status::INTERNAL_SERVER_ERROR,
@@ -83,20 +91,51 @@ impl Problem {
         }
     }
 
-    pub(super) fn into_response<B>(self) -> Response<Body<B>> {
+    /// Whether the same request may fare better soon.
+    fn may_pass(&self) -> bool {
+        match self {
+            Self::Refused(error) => error.advice() != Advice::Park,
+            _ => matches!(self, Self::BrokenBody),
+        }
+    }
+
+    /// The code and the message for a gRPC client.
+    fn to_grpc(&self) -> (u16, String) {
+        let (status, name, title, detail) = self.describe();
+        let code = match (status.as_u16(), name) {
+            _ if self.may_pass() => 14,
+            (400 | 422, _) => 3,
+            (403, _) => 7,
+            (413, _) => 8,
+            (409, _) => 9,
+            (_, "unreadable") => 15,
+            _ => 13,
+        };
+        (code, format!("{title}. {detail}"))
+    }
+
+    /// The client is not told the cause of a fault, so the operator must be.
+    fn log(&self) {
+        match (self, self.describe()) {
+            (_, (status, ..)) if !status.is_server_error() => {}
+            (Self::Refused(error), _) => tracing::error!(target: "idem", %error, "request refused"),
+            (_, (.., error)) => tracing::error!(target: "idem", error, "request refused"),
+        }
+    }
+
+    pub(super) fn into_response<B>(self, is_grpc: bool) -> Response<Body<B>> {
+        self.log();
+        if is_grpc {
+            let (code, text) = self.to_grpc();
+            return grpc::refusal(code, &text);
+        }
         let (status, name, title, detail) = self.describe();
         let kind = format!("urn:idem:problem:{name}");
         let mut json =
             json!({ "type": kind, "title": title, "status": status.as_u16(), "detail": detail });
         match &self {
             Self::TooLarge(limit) => json["limit"] = json!(limit),
-            Self::Refused(error) => {
-                // The client is not told the cause, so the operator must be.
-                if status.is_server_error() {
-                    tracing::error!(target: "idem", %error, "request refused");
-                }
-                json["record"] = json!(error.key().map(|key| key.to_string()));
-            }
+            Self::Refused(error) => json["record"] = json!(error.key().map(|key| key.to_string())),
             _ => {}
         }
 
@@ -106,6 +145,13 @@ impl Problem {
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
         if matches!(name, "in-progress" | "unavailable") {
             headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
+        }
+        // Generated SDKs obey these before they look at the status.
+        for name in ["stripe-should-retry", "x-should-retry"] {
+            headers.insert(
+                name,
+                HeaderValue::from_static(if self.may_pass() { "true" } else { "false" }),
+            );
         }
         response
     }

@@ -1,19 +1,23 @@
 //! One request, from its key to its stored response.
 
+use std::any::{TypeId, type_name};
 use std::mem;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use axum::extract::OriginalUri;
 use bytes::Bytes;
-use http::{Request, Response};
+use http::request::Parts;
+use http::{Request, Response, Uri};
 use tower_service::Service;
 
 use super::body::{Body, BoxError, Rest};
+use super::grpc;
 use super::problem::Problem;
 use super::rules::{Disposition, Rules};
 use super::stored::Stored;
-use crate::{Concluding, Error, Reservation, Reserved};
+use crate::{Concluding, Reservation, Reserved};
 
 /// The service that [`IdempotencyLayer`](super::IdempotencyLayer) makes.
 #[derive(Clone, Debug)]
@@ -40,23 +44,33 @@ where
 
     fn call(&mut self, request: Request<In>) -> Self::Future {
         let (head, body) = request.into_parts();
-        let key = match self.rules.key(&head) {
-            Ok(Some(key)) => key,
-            Ok(None) => {
+        let is_grpc = grpc::is_spoken(&head.headers);
+        let refuse = move |problem: Problem| problem.into_response(is_grpc);
+        match self.rules.may_guard(&head) {
+            Ok(true) => {}
+            Ok(false) => {
                 let response = self.inner.call(Request::from_parts(head, Body::untouched(body)));
                 return Box::pin(async { Ok(response.await?.map(Body::untouched)) });
             }
-            Err(problem) => return Box::pin(async { Ok(problem.into_response()) }),
-        };
+            Err(problem) => return Box::pin(async move { Ok(refuse(problem)) }),
+        }
         // The service that was polled ready is the one that must be called.
         let fresh = self.inner.clone();
-        let (inner, rules) = (mem::replace(&mut self.inner, fresh), self.rules.clone());
+        let (mut inner, rules) = (mem::replace(&mut self.inner, fresh), self.rules.clone());
         Box::pin(async move {
             let body = Body::buffer(body, rules.max_request_size).await;
-            let (effect, detacher) = match (rules.effect(key, &head, &body), rules.idem.detacher())
-            {
-                (Ok(effect), Ok(detacher)) => (effect, detacher),
-                (Err(problem), _) => return Ok(problem.into_response()),
+            let effect =
+                whole_uri::<In>(&rules, &head).and_then(|uri| rules.effect(&head, &uri, &body));
+            let refusal = |error| refuse(Problem::Refused(error));
+            let (effect, detacher) = match (effect, rules.idem.detacher()) {
+                (Ok(Some(effect)), Ok(detacher)) => (effect, detacher),
+                (Ok(None), _) => {
+                    return Ok(inner
+                        .call(Request::from_parts(head, body))
+                        .await?
+                        .map(Body::untouched));
+                }
+                (Err(problem), _) => return Ok(refuse(problem)),
                 (_, Err(error)) => return Ok(refusal(error)),
             };
             match effect.reserve().await {
@@ -71,6 +85,19 @@ where
                 Err(error) => Ok(refusal(error)),
             }
         })
+    }
+}
+
+/// A nested router sees `/a/pay` and `/b/pay` as the same `/pay`. `In` is the type of the request's body.
+fn whole_uri<In: 'static>(rules: &Rules, head: &Parts) -> Result<Uri, Problem> {
+    // Each version of axum has types of its own, and only this one's `OriginalUri` can be found.
+    let is_another_axum = type_name::<In>() == type_name::<axum::body::Body>()
+        && TypeId::of::<In>() != TypeId::of::<axum::body::Body>();
+    match (&rules.uri, head.extensions.get::<OriginalUri>()) {
+        (Some(uri), _) => Ok(uri(head)),
+        (_, Some(OriginalUri(uri))) => Ok(uri.clone()),
+        _ if is_another_axum => Err(Problem::UnknownUri),
+        _ => Ok(head.uri.clone()),
     }
 }
 
@@ -107,22 +134,16 @@ async fn conclude<B>(
 where
     B: http_body::Body<Data = Bytes, Error: Into<BoxError>>,
 {
-    let overruled = response.extensions().get::<Disposition>().copied();
-    match overruled.unwrap_or_else(|| rules.disposition(response.status())) {
-        Disposition::Release => return (reservation.release(), response.map(Body::untouched)),
-        Disposition::Doubt => return (reservation.doubt(), response.map(Body::untouched)),
-        Disposition::Store => {}
-    }
     let (head, body) = response.into_parts();
-    let body = Body::buffer(body, rules.idem.max_value_size()).await;
-    let concluding = match body.rest {
-        Rest::End => reservation.complete(&Stored::new(&head, &body)),
-        Rest::Unread(_) => reservation.complete_oversized(),
-        Rest::Failed(_) => reservation.doubt(),
+    let body = match rules.disposition_by_head(&head) {
+        Some(Disposition::Release | Disposition::Doubt) => Body::untouched(body),
+        _ => Body::buffer(body, rules.idem.max_value_size()).await,
+    };
+    let concluding = match (rules.disposition(&head, &body), &body.rest) {
+        (Disposition::Release, _) => reservation.release(),
+        (Disposition::Doubt, _) | (_, Rest::Failed(_)) => reservation.doubt(),
+        (Disposition::Store, Rest::End) => reservation.complete(&Stored::new(&head, &body)),
+        (Disposition::Store, Rest::Unread(_)) => reservation.complete_oversized(),
     };
     (concluding, Response::from_parts(head, body))
-}
-
-fn refusal<B>(error: Error) -> Response<Body<B>> {
-    Problem::Refused(error).into_response()
 }

@@ -1,0 +1,48 @@
+//! What the attribute needs to go straight on an axum handler.
+
+use axum::response::Response;
+
+use super::problem::Problem;
+use crate::Error;
+
+/// For `map_err`: answers a refused call as the layer would.
+///
+/// ```
+/// use axum::Json;
+/// use axum::extract::Path;
+/// use axum::response::Response;
+/// use idem_core::http::{json, refusal};
+///
+/// #[idem_core::idempotent(key = fields(order), on_error = doubt, map_err = refusal, with = json)]
+/// async fn charge(Path(order): Path<u64>, Json(cents): Json<u64>) -> Result<Json<String>, Response> {
+///     Ok(Json(format!("charged {cents} for {order}")))
+/// }
+///
+/// let app: axum::Router = axum::Router::new().route("/orders/{order}", axum::routing::post(charge));
+/// ```
+#[must_use]
+pub fn refusal(error: Error) -> Response {
+    Problem::Refused(error).into_response::<axum::body::Body>(false).map(axum::body::Body::new)
+}
+
+/// For `with`: stores a [`Json`](axum::Json) as the value inside it.
+#[allow(clippy::missing_errors_doc, reason = "they are serde's")]
+pub mod json {
+    use axum::Json;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    /// Writes the value.
+    pub fn serialize<T: Serialize, S: Serializer>(
+        value: &Json<T>,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
+        value.0.serialize(serializer)
+    }
+
+    /// Reads the value.
+    pub fn deserialize<'de, T: Deserialize<'de>, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Json<T>, D::Error> {
+        T::deserialize(deserializer).map(Json)
+    }
+}

@@ -1,0 +1,60 @@
+//! The attribute, straight on a handler: `map_err` and `with`.
+
+use axum::Json;
+use axum::extract::Path;
+use axum::response::Response;
+use idem_core::admin::Filter;
+use idem_core::http::{json, refusal};
+use idem_core::idempotent;
+use idem_core::testing::Sandbox;
+
+#[tokio::test]
+async fn an_axum_handler_replays_its_json_and_is_refused_with_the_layers_status() {
+    #[idempotent(key = fields(order), on_error = doubt, map_err = refusal, with = json)]
+    async fn charge(
+        Path(order): Path<u8>,
+        Json(cents): Json<u32>,
+    ) -> Result<Json<(u32, u64)>, Response> {
+        Ok(Json((cents, fastrand::u64(..))))
+    }
+    let _sandbox = Sandbox::new();
+    let call = async |cents| {
+        charge(Path(7), Json(cents)).await.map(|json| json.0).map_err(|it| it.status().as_u16())
+    };
+    let first = call(40).await;
+    assert_eq!([call(40).await, call(41).await], [first, Err(422)]);
+}
+
+/// Stands for a cipher, whose output differs each time.
+mod masked {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub(super) fn serialize<S: Serializer>(
+        secret: &super::Secret,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
+        let mask = fastrand::u64(1..);
+        (mask, secret.0 ^ mask).serialize(serializer)
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<super::Secret, D::Error> {
+        <(u64, u64)>::deserialize(deserializer).map(|(mask, masked)| super::Secret(masked ^ mask))
+    }
+}
+
+struct Secret(u64);
+
+#[test]
+fn with_can_encrypt_a_result_and_map_err_takes_any_error_type() {
+    #[idempotent(key = fields(id), on_error = release, map_err = |error| error.to_string(), with = masked)]
+    fn issue(id: u8, secret: u64) -> Result<Secret, String> {
+        Ok(Secret(secret))
+    }
+    let (sandbox, secret) = (Sandbox::new(), 4_242_424_242_424_242);
+    assert_eq!([(); 2].map(|()| issue(1, secret).unwrap().0), [secret; 2]);
+    assert!(issue(1, 7).is_err_and(|message| message.contains("`secret`")));
+    let record = sandbox.idem().list(Filter::default()).next().unwrap().unwrap();
+    assert!(!record.result_json().unwrap().contains(&secret.to_string()));
+}
