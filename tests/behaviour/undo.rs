@@ -157,10 +157,21 @@ fn an_operator_reopens_only_a_done_effect_and_its_provider_gets_a_new_key() {
 }
 
 #[test]
-fn undoing_an_effect_that_the_program_lacks_is_an_error() {
+fn undoing_an_effect_that_is_missing_or_has_an_earlier_key_is_an_error() {
     #[idempotent(key = fields(sku), undoes = "reserve", store = idem)]
     fn restock(idem: &Idem, sku: u8) -> Result<(), Fail> {
         Ok(())
     }
-    assert_eq!(kind(restock(&memory(), 1)), ErrorKind::BadKey);
+    #[idempotent(key = fields(seat), was(name = "hold"), store = idem)]
+    fn book(idem: &Idem, seat: u8) -> Result<(), Fail> {
+        Ok(())
+    }
+    #[idempotent(key = fields(seat), undoes = "book", store = idem)]
+    fn cancel(idem: &Idem, seat: u8) -> Result<(), Fail> {
+        Ok(())
+    }
+    assert_eq!(
+        [restock, book, cancel].map(|call| kind(call(&memory(), 1))),
+        [ErrorKind::BadKey; 3]
+    );
 }

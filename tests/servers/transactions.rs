@@ -249,3 +249,41 @@ async fn a_call_that_is_dropped_at_any_await_touches_nothing_else() {
     assert_eq!(orders.last(), Some(&(200 + kept.len()).to_string()));
     assert_orders(&url, &orders.iter().map(String::as_str).collect::<Vec<_>>());
 }
+
+#[tokio::test]
+async fn effects_that_undo_each_other_take_turns_in_transactions() {
+    use sqlx::Connection as _;
+    #[idempotent(key = fields(member), tx = tx, store = idem, skip(ledger))]
+    async fn join(
+        idem: &Idem,
+        tx: &mut sqlx::PgTransaction<'_>,
+        ledger: &support::Ledger,
+        member: u8,
+    ) -> anyhow::Result<usize> {
+        Ok(ledger.act("join"))
+    }
+    #[idempotent(key = fields(member), undoes = "join", tx = tx, store = idem, skip(ledger))]
+    async fn leave(
+        idem: &Idem,
+        tx: &mut sqlx::PgTransaction<'_>,
+        ledger: &support::Ledger,
+        member: u8,
+    ) -> anyhow::Result<usize> {
+        Ok(ledger.act("leave"))
+    }
+    let (idem, ledger) =
+        (Idem::open(support::fresh_store("POSTGRES")).unwrap(), support::Ledger::default());
+    let mut connection = sqlx::PgConnection::connect(&support::server("POSTGRES")).await.unwrap();
+    let mut serials = Vec::new();
+    for joins in [true, true, false, false, true, true] {
+        let mut tx = connection.begin().await.unwrap();
+        let serial = if joins {
+            join(&idem, &mut tx, &ledger, 7).await
+        } else {
+            leave(&idem, &mut tx, &ledger, 7).await
+        };
+        serials.push(serial.unwrap());
+        tx.commit().await.unwrap();
+    }
+    assert_eq!(serials, [1, 1, 2, 2, 3, 3]);
+}

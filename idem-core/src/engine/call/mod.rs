@@ -13,6 +13,7 @@ pub(crate) mod codec;
 pub(crate) mod context;
 #[cfg(feature = "tokio")]
 pub(crate) mod detach;
+mod earlier;
 pub(crate) mod plan;
 pub(crate) mod reservation;
 pub(crate) mod run;

@@ -78,6 +78,12 @@ impl Declaration {
                 other.keys[0].names().collect::<BTreeSet<_>>() == key.names().collect()
             };
             let names: BTreeSet<_> = Self::all().filter(is_opposite).filter(has_the_same_fields).map(name_of).collect();
+            // Reopening today's key would leave the earlier one done.
+            let has_was = |it: &Self| it.keys.len() > 1;
+            let mut opposites = Self::all().filter(is_opposite).filter(has_the_same_fields);
+            if !names.is_empty() && (has_was(self) || opposites.any(has_was)) {
+                return Err("is paired by `undoes`, and neither effect of such a pair can have `was`".into());
+            }
             match (self.undoes, &names.into_iter().collect::<Vec<_>>()[..]) {
                 (None, []) => Ok(None),
                 (undone, [name]) if *name != key.name && undone.is_none_or(|undone| undone == *name) => Ok(Some(*name)),
@@ -115,7 +121,7 @@ impl Hint {
             Self::Text => Kind::Text,
             Self::Unknown | Self::Optional => return None,
         };
-        Some(Form { path: name.into(), kind, ty: "".into(), size: None })
+        Some(Form { path: name.into(), kind, ty: "".into(), size: None, build: 0 })
     }
 }
 

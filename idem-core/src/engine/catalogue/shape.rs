@@ -93,12 +93,16 @@ impl Shape {
         if varies || here().any(|old| old.is_like(form)) {
             return None;
         }
-        here().find(|old| form.replaces(old) && !own.iter().any(|own| own.is_like(old)))
+        // No deploy lies between two forms that one executable has written.
+        let is_current = |old: &Form| {
+            old.build != 0 && old.build == form.build || own.iter().any(|own| own.is_like(old))
+        };
+        here().find(|old| form.replaces(old) && !is_current(old))
     }
 }
 
 type Texts = Vec<String>;
-type StoredForm = (String, String, Option<usize>, u8, Vec<(String, usize)>);
+type StoredForm = (String, String, Option<usize>, u64, u8, Vec<(String, usize)>);
 type Stored = (
     String,
     String,
@@ -155,7 +159,7 @@ fn encode_form(form: Form) -> StoredForm {
             ((0..).zip(SIMPLE).find(|(_, it)| *it == simple).map_or(0, |it| it.0), Vec::new())
         }
     };
-    (form.path, form.ty.into(), form.size, kind, parts)
+    (form.path, form.ty.into(), form.size, form.build, kind, parts)
 }
 
 pub(super) fn decode(bytes: &[u8]) -> Result<Vec<Shape>, StoreError> {
@@ -193,7 +197,7 @@ pub(super) fn decode(bytes: &[u8]) -> Result<Vec<Shape>, StoreError> {
     })
 }
 
-fn decode_form((path, ty, size, kind, mut parts): StoredForm) -> Option<Form> {
+fn decode_form((path, ty, size, build, kind, mut parts): StoredForm) -> Option<Form> {
     let member = |(name, presence): (String, usize)| {
         Some(Member { name: name.into(), presence: *PRESENCES.get(presence)? })
     };
@@ -207,5 +211,5 @@ fn decode_form((path, ty, size, kind, mut parts): StoredForm) -> Option<Form> {
         }
         _ => SIMPLE.get(usize::from(kind))?.clone(),
     };
-    Some(Form { path, kind, ty: ty.into(), size })
+    Some(Form { path, kind, ty: ty.into(), size, build })
 }

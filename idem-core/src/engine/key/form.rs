@@ -4,7 +4,9 @@
 //! changed, and not that it has several variants.
 
 use std::borrow::Cow;
-use std::fmt;
+use std::sync::LazyLock;
+use std::time::UNIX_EPOCH;
+use std::{env, fmt};
 
 /// How the value at one path in a key is written.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -15,7 +17,20 @@ pub(crate) struct Form {
     /// The name of the Rust type, and its size unless a pointer hides that.
     pub(crate) ty: Cow<'static, str>,
     pub(crate) size: Option<usize>,
+    /// The executable that first wrote it, or 0.
+    pub(crate) build: u64,
 }
+
+/// Names this executable by its size and its time. It is 0 where builds are all given one early time,
+/// since two of them could then be taken for one.
+pub(super) static BUILD: LazyLock<u64> = LazyLock::new(|| {
+    let stamp = || {
+        let file = env::current_exe().and_then(|path| path.metadata()).ok()?;
+        let seconds = file.modified().ok()?.duration_since(UNIX_EPOCH).ok()?.as_secs();
+        (seconds > 1_600_000_000).then_some(seconds << 32 ^ file.len())
+    };
+    stamp().unwrap_or(0)
+});
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Kind {

@@ -8,7 +8,7 @@ use std::mem;
 use serde::ser::{self, Serialize, Serializer};
 
 use super::canonical::Unencodable;
-use super::form::{Form, Kind, Member, Presence};
+use super::form::{BUILD, Form, Kind, Member, Presence};
 use super::recognize::{self, JSON_NUMBER, Ordering, SERIALIZE_WITH, Speaker};
 
 /// A recursive type has no end of paths. Past this many forms, the rest go unnoticed.
@@ -90,7 +90,13 @@ impl<'a> Part<'a> {
         let is_known = |form: &Form| form.path == survey.path && form.kind == kind;
         if survey.forms.len() < MAX_FORMS && !survey.forms.iter().any(is_known) {
             let size = self.layout.map(|(size, _)| size);
-            survey.forms.push(Form { path: survey.path.clone(), kind, ty: ty.into(), size });
+            survey.forms.push(Form {
+                path: survey.path.clone(),
+                kind,
+                ty: ty.into(),
+                size,
+                build: *BUILD,
+            });
         }
     }
 
