@@ -194,3 +194,29 @@ fn a_new_field_that_is_computed_or_none_never_gets_another_calls_result() {
     assert_eq!(kind(computed(1, 2)), ErrorKind::Changed);
     assert_eq!(kind(optional(1, None)), ErrorKind::Mismatch);
 }
+
+#[test]
+fn the_catalogue_holds_no_value_of_a_key() {
+    struct Card(String);
+    impl Serialize for Card {
+        fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+            use serde::ser::SerializeStruct;
+            let mut card = serializer.serialize_struct("Card", 1)?;
+            card.serialize_field("number", self.0.as_str()).and_then(|()| card.end())
+        }
+    }
+    #[idempotent(key = fields(card, labels), redact(card))]
+    fn keep(card: &Card, labels: &std::collections::BTreeMap<&str, u8>) -> Result<(), Fail> {
+        Ok(())
+    }
+    let sandbox = Sandbox::new();
+    keep(&Card("4242".into()), &[("ana", 7)].into()).unwrap();
+    let expected = [
+        "card.number: text",
+        "card: {number}",
+        "labels: a map",
+        "labels{key}: text",
+        "labels[]: a number",
+    ];
+    assert_eq!(sandbox.idem().effects().unwrap()[0].forms(), expected);
+}

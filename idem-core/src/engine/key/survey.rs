@@ -3,7 +3,7 @@
 use std::any::type_name;
 use std::borrow::Cow;
 use std::fmt::{Display, Write};
-use std::mem;
+use std::{mem, ptr};
 
 use serde::ser::{self, Serialize, Serializer};
 
@@ -315,8 +315,8 @@ impl Compound<'_> {
             return Ok(());
         }
         let mut presence = Presence::Always;
-        // No member can be a bare `str`, so that is the tag of an internally tagged enum.
-        let is_internal_tag = ty == type_name::<str>();
+        // That is how serde writes an internally tagged enum. Any other `str` is a caller's data.
+        let is_internal_tag = ty == type_name::<str>() && is_literal(value);
         if !is_internal_tag {
             presence = self.part.survey.below(format_args!(".{name}"), value)?;
         }
@@ -347,6 +347,14 @@ impl Compound<'_> {
         self.part.survey.path.truncate(self.parent);
         Ok(Presence::Always)
     }
+}
+
+/// Whether `value` is a literal of the program. Those lie shortly before its mutable statics, and no
+/// heap or stack does.
+fn is_literal<T: ?Sized>(value: &T) -> bool {
+    const LARGEST_PROGRAM: usize = 1 << 30;
+    let statics = ptr::from_ref(&BUILD).addr();
+    (statics.saturating_sub(LARGEST_PROGRAM)..statics).contains(&ptr::from_ref(value).addr())
 }
 
 fn text<T: Serialize + ?Sized>(value: &T) -> String {
