@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use idem_core::{Effect, ErrorKind, Idem, Key, Reserved};
 use sqlx::{Connection, PgConnection};
-use support::{Fail, Ledger, assert_says, fresh_store, kind};
+use support::{Fail, Ledger, assert_says, fresh_store};
 use tokio::task::JoinSet;
 
 use crate::pay;
@@ -76,8 +76,13 @@ fn an_absent_standby_fails_calls_in_time_and_leaves_no_backend_behind() {
             let (idem, ledger) = (&idem, &ledger);
             scope.spawn(move || {
                 let start = Instant::now();
-                assert_eq!(kind(pay(idem, ledger, id)), ErrorKind::Store);
-                assert!(start.elapsed() < Duration::from_secs(5));
+                let error = support::refusal(pay(idem, ledger, id));
+                assert_eq!(error.kind(), ErrorKind::Store);
+                assert!(
+                    start.elapsed() < Duration::from_secs(5),
+                    "{id} took {:?}: {error}",
+                    start.elapsed()
+                );
             });
             thread::sleep(Duration::from_millis(500));
             // One may be on its way out as its successor comes in.

@@ -19,6 +19,7 @@ use crate::engine::protocol::{Call, Ending, Refusal, Request};
 use crate::engine::record::format::Stage;
 use crate::engine::record::history::EventKind;
 use crate::engine::telemetry;
+use crate::engine::time::Millis;
 
 thread_local! {
     /// The effects whose bodies are on this thread's stack, each with its store's address.
@@ -46,6 +47,8 @@ pub(crate) struct CallContext {
     pub(super) sighting: Option<Arc<Sighting>>,
     /// The key of the effect that this one undoes, or is undone by.
     pub(super) opposite: Option<KeyHash>,
+    /// How long the catalogue took.
+    pub(super) waited: Millis,
     span: Span,
 }
 
@@ -54,8 +57,15 @@ impl CallContext {
     #[inline]
     pub(crate) fn new(idem: Cow<'static, Idem>, request: Arc<Request>) -> Result<Self, Error> {
         let span = telemetry::span(&request.key);
-        let context =
-            Self { idem, request, earlier: Vec::new(), sighting: None, opposite: None, span };
+        let context = Self {
+            idem,
+            request,
+            earlier: Vec::new(),
+            sighting: None,
+            opposite: None,
+            waited: 0,
+            span,
+        };
         let process = context.idem.0.driver.check_process();
         process.map_err(|error| context.refuse(Refusal::Store(error), None))?;
         if RUNNING.try_with(|running| running.borrow().contains(&context.identity())) == Ok(true) {
@@ -100,7 +110,9 @@ impl CallContext {
     }
 
     pub(crate) fn call(&self) -> Call {
-        Call::new(self.request.clone(), self.idem.0.leasing)
+        let mut call = Call::new(self.request.clone(), self.idem.0.leasing);
+        call.waited = self.waited;
+        call
     }
 
     /// Polls the user's code inside the span, and marked as running.

@@ -1,17 +1,21 @@
 //! A call that has more to ask than its own key: the catalogue, and the keys of its `was` options.
 
 use std::mem;
+use std::time::Instant;
 
 use super::admission::Writer;
 use super::reservation::Reservation;
 use crate::engine::error::Error;
 use crate::engine::protocol::Ending;
 use crate::engine::record::Record;
+use crate::engine::time::millis;
 
 impl Reservation {
     /// Takes the earlier keys first, so that a record under one of them decides the call.
     pub(super) async fn acquire_every_key(&mut self) -> Result<Option<Record>, Error> {
+        let start = Instant::now();
         self.context.admit(Writer::Driver).await?;
+        self.context.waited = millis(start.elapsed());
         let mut met = Ok(None);
         for request in mem::take(&mut self.context.earlier) {
             let mut context = self.context.clone();

@@ -11,6 +11,7 @@ use super::{Ending, Leasing, Refusal, Request, token};
 use crate::engine::error::Error;
 use crate::engine::record::Record;
 use crate::engine::record::format::Stage;
+use crate::engine::time::Millis;
 use crate::engine::value::Value;
 use crate::store::{Applied, Op, Reply, Row, StoreError, Verdict, Version};
 
@@ -40,6 +41,8 @@ pub(crate) struct Call {
     strikes: u8,
     /// The token of another attempt at this key that is alive in this process.
     pub(crate) alive: Option<u64>,
+    /// How long its caller has waited for the store already, which counts towards the timeout.
+    pub(crate) waited: Millis,
 }
 
 enum Phase {
@@ -102,6 +105,7 @@ impl Call {
             probing: false,
             strikes: 0,
             alive: None,
+            waited: 0,
         }
     }
 

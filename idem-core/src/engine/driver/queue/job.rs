@@ -52,10 +52,10 @@ impl Job {
     pub(super) fn new(call: Box<Call>, reply: Sender<Answer>, now: Millis) -> Self {
         Self {
             wait_until: now + call.request().wait,
+            deadline: now + TIMEOUT.saturating_sub(call.waited),
             call,
             place: Place::Ready,
             reply: Some(reply),
-            deadline: now + TIMEOUT,
             last_deadline: now + LONGEST_WAIT,
             next_ending: None,
             row_size: 0,
