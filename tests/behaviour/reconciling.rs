@@ -6,8 +6,10 @@ use std::thread;
 use std::time::Duration;
 
 use idem_core::admin::Filter;
+use idem_core::store::Store;
 use idem_core::testing::{Fault, Sandbox};
 use idem_core::{Advice, Effect, ErrorKind, EventKind, Idem, Key, Record, State, idempotent};
+use support::tap::Shared;
 use support::{Fail, File, Ledger, assert_says, eventually, kind, refusal};
 
 const LEASE: Duration = Duration::from_millis(100);
@@ -185,6 +187,44 @@ fn what_is_kept_is_shown_and_is_covered_by_redact_and_erase() {
         (kept(find("pay")), find("pay").attempt().fresh_key()),
         ((None, None, None), fresh_key)
     );
+}
+
+#[test]
+fn a_handlers_own_error_is_not_kept_beside_a_redacted_field() {
+    #[idempotent(key = fields(order, card), redact(card), resume, rerun_within = "1d")]
+    fn pay(order: u8, card: &str) -> Result<(), Fail> {
+        Err(Fail::Timeout)
+    }
+    let sandbox = Sandbox::with(Idem::builder().lease(LEASE));
+    pay(7, "4242").unwrap_err();
+    sandbox.advance(LEASE);
+    let handler = |(_,): (u8,)| Err::<(), _>("the vault has locked card 4242");
+    let _running = sandbox.idem().reconciler().resume_blocking("pay", handler).start();
+    let error = || unsettled(sandbox.idem())[0].last_error().unwrap();
+    eventually(|| error() != "timed out");
+    assert!(error().contains("redacted field") && !error().contains("4242"), "{}", error());
+}
+
+#[test]
+fn without_resume_a_rerun_stores_no_value() {
+    #[idempotent(key = fields(id), store = idem, rerun_within = "1d")]
+    fn send(idem: &Idem, id: u8) -> Result<(), Fail> {
+        Err(Fail::Timeout)
+    }
+    let lengths = Arc::new(Mutex::new(Vec::new()));
+    let seen = lengths.clone();
+    let idem = Idem::new(Shared::memory().tapped(move |op, store| {
+        // The eighteenth integer of a record is the length of its value.
+        if let Some(mut data) = op.write.as_ref().map(|write| &write.data[..]) {
+            let head = [(); 18].map(|()| rmp::decode::read_int::<u64, _>(&mut data).unwrap());
+            seen.lock().unwrap().push(head[17]);
+        }
+        store.apply(op)
+    }));
+    for _ in 0..3 {
+        send(&idem, 1).unwrap_err();
+    }
+    assert_eq!(*lengths.lock().unwrap(), [0; 8]);
 }
 
 #[test]

@@ -88,6 +88,22 @@ fn a_doubt_under_the_earlier_key_holds_both_builds_and_blocks_retiring() {
 }
 
 #[test]
+fn reruns_keep_the_provider_key_although_only_todays_key_was_left_in_doubt() {
+    #[idempotent(key = fields(number), was(key = fields(id = number)), skip(ledger), attempt = attempt, rerun_within = "1d")]
+    fn send(ledger: &Ledger, number: u8) -> Paid {
+        pay(ledger, &attempt, 0)
+    }
+    let (sandbox, ledger) = (Sandbox::new(), Ledger::default());
+    send(&ledger, 7).unwrap_err();
+    let earlier = sandbox.idem().list(Filter::default().field("id", "7")).next().unwrap().unwrap();
+    sandbox.idem().resolve(&earlier, Resolution::NotHappened, "sam", "no trace").unwrap();
+    for _ in 0..2 {
+        send(&ledger, 7).unwrap_err();
+    }
+    assert_eq!(ledger.entries(), [earlier.attempt().key(); 3]);
+}
+
+#[test]
 fn februarys_charge_never_gets_januarys_receipt() {
     #[idempotent(name = "renew", key = fields(customer))]
     fn monthless(customer: &str) -> Result<u8, Fail> {

@@ -8,7 +8,7 @@ use std::thread;
 use idem_core::admin::{Filter, Resolution};
 use idem_core::store::{Store, StoreError};
 use idem_core::testing::{Fault, Sandbox};
-use idem_core::{ErrorKind, EventKind, Idem, Record, idempotent};
+use idem_core::{Effect, ErrorKind, EventKind, Idem, Key, Record, Reserved, State, idempotent};
 use support::tap::Shared;
 use support::{Fail, File, Ledger, assert_says, kind, memory, refusal};
 
@@ -73,6 +73,34 @@ fn a_crash_before_the_opposite_is_reopened_changes_nothing() {
     assert_each_turn_runs_once(&idem);
     assert!(has_crashed.load(SeqCst));
     assert_eq!((reserve(&idem, &ledger, 7).unwrap(), ledger.count()), (5, 0));
+}
+
+#[test]
+fn a_turn_lasts_as_long_as_the_one_that_it_undoes() {
+    let (idem, ledger) = (memory(), Ledger::default());
+    release(&idem, &ledger, 7).unwrap();
+    assert!(record(&idem, "release").expires_at().is_some());
+    reserve(&idem, &ledger, 7).unwrap();
+    release(&idem, &ledger, 7).unwrap();
+    assert_eq!(record(&idem, "release").expires_at(), None);
+}
+
+#[test]
+fn reservations_that_alternate_reopen_each_other() {
+    let file = File::new();
+    let idem = file.open();
+    let runs = |(effect, opposite)| {
+        let key = Key::builder(effect).field("user", &7).build().unwrap();
+        match Effect::new(key).store(&idem).alternates_with(opposite).reserve_blocking().unwrap() {
+            Reserved::Held(reservation) => reservation.complete(&()).wait(),
+            Reserved::Replay(_) => return false,
+        }
+        true
+    };
+    let (add, remove) = (("add", "remove"), ("remove", "add"));
+    assert_eq!([add, add, remove].map(runs), [true, false, true]);
+    assert_eq!(record(&idem, "add").state(), State::Free);
+    assert_eq!([add, add].map(runs), [true, false]);
 }
 
 #[test]

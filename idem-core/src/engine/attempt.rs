@@ -1,6 +1,7 @@
 //! What a body knows about its own run.
 
 use crate::KeyHash;
+use crate::engine::protocol::ROUND;
 
 /// One run of an effect's body. It has two idempotency keys to give a provider, each in two forms.
 ///
@@ -14,12 +15,12 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    pub(crate) fn new(key: KeyHash, generation: u64, round: u64, number: u32) -> Self {
+    pub(crate) fn new(key: KeyHash, generation: u64, token: u64, number: u32) -> Self {
         let key = match generation {
             0 => key,
             generation => KeyHash::of(&[key.as_bytes(), &generation.to_be_bytes()]),
         };
-        Self { key: key.to_string(), round, number }
+        Self { key: key.to_string(), round: token & ROUND, number }
     }
 
     /// 64 hex digits that are the same for every attempt at one effect, even after one that did nothing.

@@ -27,6 +27,9 @@ use crate::{Idem, KeyHash, Record, State};
 /// The longest pause between two looks at the store, unless a look is slow.
 const INTERVAL: Millis = 2_000;
 
+const WITHHELD: &str = "the handler failed before the effect took its key. Its error is not kept, \
+                        because it could quote a redacted field";
+
 type Call = Pin<Box<dyn Future<Output = Result<(), String>> + Send>>;
 type Handler = Box<dyn Fn(KeyHash, &Value) -> Result<Call, String> + Send + Sync>;
 
@@ -143,8 +146,9 @@ impl Reconciler {
         due.for_each_concurrent(self.concurrency, |doubt| self.settle(doubt)).await;
     }
 
-    /// Goes through the store's doubts, again and again, until it meets one to resume.
-    async fn next_due(&self, census: &mut Census) -> Record {
+    /// Goes through the store's doubts, again and again, until it meets one to resume. Returns it with
+    /// its kept arguments.
+    async fn next_due(&self, census: &mut Census) -> (Record, Value) {
         let idem = &self.idem.0;
         loop {
             let start = Instant::now();
@@ -158,10 +162,10 @@ impl Reconciler {
                     idem.doubts.met(&doubt);
                     census.count(&doubt);
                     if self.handlers.contains_key(doubt.effect())
-                        && doubt.kept().arguments.is_some()
                         && rules::is_due(&doubt, idem.leasing)
+                        && let Some(arguments) = doubt.kept().arguments
                     {
-                        return doubt;
+                        return (doubt, arguments.value);
                     }
                 }
                 Some(Err(error)) => telemetry::not_listed(&error),
@@ -175,17 +179,19 @@ impl Reconciler {
         }
     }
 
-    async fn settle(&self, doubt: Record) {
-        let (key, kept) =
-            (doubt.key(), doubt.kept().arguments.expect("it was chosen for having them"));
-        let call = confined(&self.idem, key, || self.handlers[doubt.effect()](key, &kept.value));
+    async fn settle(&self, (doubt, kept): (Record, Value)) {
+        let key = doubt.key();
+        let call = confined(&self.idem, key, || self.handlers[doubt.effect()](key, &kept));
         let result = match call.flatten() {
             Ok(mut call) => {
                 let poll = |context: &mut Context<'_>| {
                     confined(&self.idem, key, || call.as_mut().poll(context))
                         .unwrap_or_else(|why| Poll::Ready(Err(why)))
                 };
-                poll_fn(poll).await
+                // The handler has the redacted values, and only the effect itself knows how to cut them out.
+                poll_fn(poll)
+                    .await
+                    .map_err(|why| if doubt.is_redacted() { WITHHELD.into() } else { why })
             }
             Err(why) => Err(why),
         };

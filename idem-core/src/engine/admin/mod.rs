@@ -19,6 +19,7 @@ pub use self::import::Imported;
 pub use self::records::Records;
 use crate::KeyHash;
 pub use crate::engine::catalogue::Shape;
+use crate::engine::driver::LONGEST_TASK;
 use crate::engine::error::{Error, ErrorKind};
 use crate::engine::idem::Idem;
 use crate::engine::protocol::rules::{self, Draft};
@@ -257,7 +258,7 @@ impl Idem {
         &self,
         ops: Vec<Op>,
     ) -> Result<Vec<Result<Reply, StoreError>>, StoreError> {
-        self.0.driver.run(async move |store| Ok(store.apply_all(&ops).await)).await
+        self.0.driver.apply(ops, LONGEST_TASK).await
     }
 
     /// Replaces each matching record with its `edit`. One that changes meanwhile is judged afresh.

@@ -1,6 +1,7 @@
 //! A call that has more to ask than its own key: the catalogue, and the keys of its `was` options.
 
 use std::mem;
+use std::sync::Arc;
 use std::time::Instant;
 
 use super::admission::Writer;
@@ -8,7 +9,12 @@ use super::reservation::Reservation;
 use crate::engine::error::Error;
 use crate::engine::protocol::Ending;
 use crate::engine::record::Record;
+use crate::engine::record::format::Stage;
 use crate::engine::time::millis;
+use crate::engine::value::Value;
+
+/// The generation of a record whose attempt gave its provider the key of an earlier record.
+const BY_AN_EARLIER_KEY: u64 = u64::MAX;
 
 impl Reservation {
     /// Takes the earlier keys first, so that a record under one of them decides the call.
@@ -30,6 +36,9 @@ impl Reservation {
                 }
             }
         }
+        if !self.earlier.is_empty() {
+            Arc::make_mut(&mut self.context.request).generation = Some(BY_AN_EARLIER_KEY);
+        }
         if let Ok(None) = met {
             met = match self.context.opposite {
                 Some(opposite) => self.acquire_in_turn(opposite).await,
@@ -39,19 +48,36 @@ impl Reservation {
         if let Ok(None) = met {
             self.adopt_a_grant();
         } else {
+            if let Ok(Some(done)) = &met {
+                self.settle_earlier_doubts(done);
+            }
             let pending = self.end(Ending::Withdrawn);
             self.confirm(pending).await;
         }
         met.map_err(|error| self.context.refused(error))
     }
 
-    /// Goes by the key that a provider may have seen already: one that is in doubt, or else the one
-    /// that the earlier build would use.
+    /// A crash can leave the effect done under one key and in doubt under another. The build that has
+    /// only the latter would run it again.
+    fn settle_earlier_doubts(&mut self, done: &Record) {
+        for mut doubt in self.earlier.extract_if(.., |earlier| earlier.grant.doubt.is_some()) {
+            let value = Value { encoding: done.head().encoding, bytes: done.parts().value.into() };
+            self.ending.extend(doubt.end(Ending::Done(Stage::Recovered, value)));
+        }
+    }
+
+    /// Goes by the key that a provider may have seen already. That is the earlier build's, unless the
+    /// call has taken over a doubt that went by today's.
     fn adopt_a_grant(&mut self) {
+        let keeps_its_own =
+            self.grant.doubt.is_some() && self.grant.generation != BY_AN_EARLIER_KEY;
         let in_doubt = self.earlier.iter().position(|earlier| earlier.grant.doubt.is_some());
-        let at = in_doubt.or(self.grant.doubt.is_none().then_some(0));
-        if let Some(earlier) = at.and_then(|at| self.earlier.get_mut(at)) {
+        if let Some(earlier) =
+            self.earlier.get_mut(in_doubt.unwrap_or(0)).filter(|_| !keeps_its_own)
+        {
             mem::swap(&mut self.grant, &mut earlier.grant);
+            self.grant.doubt = self.grant.doubt.take().or_else(|| earlier.grant.doubt.take());
+            self.grant.number = self.grant.number.max(earlier.grant.number);
             self.known_as = earlier.known_as;
         }
         let mut others = self.earlier.iter().filter_map(|earlier| earlier.grant.doubt.as_ref());

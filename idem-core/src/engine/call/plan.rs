@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::context::CallContext;
+use crate::KeyHash;
 use crate::engine::catalogue::Sighting;
 use crate::engine::catalogue::declaration::Declaration;
 use crate::engine::compare::origin::{Origin, own_types};
@@ -36,8 +37,8 @@ pub struct Plan {
     /// The same call under each earlier key that covers it.
     earlier: Vec<Arc<Request>>,
     sighting: Option<Sighting>,
-    /// The name of the effect that this one undoes, or is undone by.
-    opposite: Option<&'static str>,
+    /// The key of the effect that this one undoes, or is undone by.
+    opposite: Option<KeyHash>,
 }
 
 /// A function under the attribute, and the store that one call of it goes to.
@@ -98,9 +99,15 @@ impl Plan {
     pub fn aim(&mut self, target: Target) {
         self.store = target.store;
         match target.declaration.opposite() {
-            Ok(opposite) => self.opposite = *opposite,
+            Ok(None) => {}
+            Ok(Some(opposite)) => self.alternate_with(opposite),
             Err(fault) => self.fail(fault),
         }
+    }
+
+    /// Has the call take turns with the effect called `effect`, which has the same key fields.
+    pub(crate) fn alternate_with(&mut self, effect: &str) {
+        self.opposite = self.request.as_ref().ok().map(|request| request.key.hash_as(effect));
     }
 
     /// One `was` option: the call as the earlier build planned it, unless `when` leaves it out.
@@ -257,7 +264,7 @@ impl Plan {
         let catalogue = &context.idem.0.catalogue;
         context.sighting = self.sighting.filter(|it| !catalogue.admits(it)).map(Arc::new);
         context.earlier = self.earlier;
-        context.opposite = self.opposite.map(|effect| context.request.key.hash_as(effect));
+        context.opposite = self.opposite;
         context.heed_reconciler().and(Ok(context))
     }
 }

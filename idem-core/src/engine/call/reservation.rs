@@ -18,7 +18,7 @@ use crate::engine::record::Record;
 use crate::engine::record::format::Stage;
 use crate::engine::sync::block_on;
 use crate::engine::value::{Encoding, Value};
-use crate::store::{LocalStore, Op, StoreError};
+use crate::store::{LocalStore, StoreError};
 
 /// What [`Effect::reserve`](crate::Effect::reserve) found.
 #[derive(Debug)]
@@ -69,9 +69,9 @@ pub struct Reservation {
     /// The earlier keys that it also holds, so that the build which has them cannot run the effect too.
     pub(super) earlier: Vec<Self>,
     /// Their endings, on the way to the store.
-    ending: Vec<Pending>,
-    /// The write that reopens the opposite effect, should this one complete.
-    pub(super) reopening: Option<Box<Op>>,
+    pub(super) ending: Vec<Pending>,
+    /// Reopens the opposite effect. It is polled only once this one has completed.
+    pub(super) reopening: Option<Pin<Box<dyn Future<Output = ()> + Send + Sync>>>,
 }
 
 /// Who has the call's side of the protocol.
@@ -86,7 +86,7 @@ impl Reservation {
     /// The attempt that holds the key.
     #[must_use]
     pub fn attempt(&self) -> Attempt {
-        Attempt::new(self.known_as, self.grant.generation, self.grant.round, self.grant.number)
+        Attempt::new(self.known_as, self.grant.generation, self.grant.token, self.grant.number)
     }
 
     /// Awaits the effect's own work inside its span. If that work calls for the same key, it then
@@ -126,7 +126,7 @@ impl Reservation {
     /// A reservation that has not been asked for yet.
     #[inline]
     pub(crate) fn new(context: CallContext) -> Self {
-        let grant = Grant { number: 0, generation: 0, round: 0, doubt: None };
+        let grant = Grant { number: 0, generation: 0, token: 0, doubt: None };
         Self {
             known_as: context.request.key.hash(),
             context,
@@ -237,10 +237,6 @@ impl Reservation {
 
     pub(crate) async fn confirm(&mut self, mut pending: Option<Pending>) {
         std::future::poll_fn(|context| self.poll_confirmed(&mut pending, context)).await;
-        if let Some(reopening) = self.reopening.take() {
-            // If this fails, the opposite effect's next call sees that it is stale.
-            drop(Box::pin(self.context.apply(vec![*reopening])).await);
-        }
     }
 
     /// A failure of the store changes nothing for the caller: what the body did stands, and the
@@ -258,9 +254,14 @@ impl Reservation {
             }
             *pending = self.ending.pop();
             if pending.is_none() {
-                return Poll::Ready(());
+                break;
             }
         }
+        if let Some(reopening) = &mut self.reopening {
+            ready!(reopening.as_mut().poll(context));
+            self.reopening = None;
+        }
+        Poll::Ready(())
     }
 }
 

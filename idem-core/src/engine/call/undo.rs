@@ -13,9 +13,10 @@ use crate::KeyHash;
 use crate::engine::driver::TIMEOUT;
 use crate::engine::error::Error;
 use crate::engine::protocol::{Ending, Refusal, edits, token};
+use crate::engine::record::format::Retention;
 use crate::engine::record::{Record, State};
 use crate::engine::time::{backoff, millis};
-use crate::store::{AnyStore, Applied, Op, Reply};
+use crate::store::{Applied, Op, Reply};
 
 /// The writes that go with a call's turn.
 #[derive(Default)]
@@ -45,7 +46,10 @@ impl Reservation {
                 // Each looks again after taking its own key, so the two cannot both go on.
                 let again = self.context.apply(vec![Op::read(key)]).await?.pop().flatten();
                 if again.as_ref().map(Record::version) == opposite.as_ref().map(Record::version) {
-                    self.reopening = last.map(Box::new);
+                    // If this write fails, the opposite effect's next call sees that it is stale.
+                    let idem = self.context.idem.clone();
+                    let reopen = async move |op| drop(idem.0.driver.apply(vec![op], TIMEOUT).await);
+                    self.reopening = last.map(|op| Box::pin(async move { reopen(op).await }) as _);
                     return Ok(None);
                 }
                 self.grant.doubt = None;
@@ -63,15 +67,15 @@ impl Reservation {
 
 impl CallContext {
     /// Applies `ops` beside the queue, and returns the record that each found instead of writing.
-    pub(super) async fn apply(&self, ops: Vec<Op>) -> Result<Vec<Option<Record>>, Error> {
-        let task = async move |store: AnyStore| {
-            let found = |(op, reply): (&Op, Result<Reply, _>)| match reply? {
-                Reply { applied: Applied::Written, .. } => Ok(None),
-                reply => Record::found(op.key, reply),
-            };
-            ops.iter().zip(store.apply_all(&ops).await).map(found).collect()
+    async fn apply(&self, ops: Vec<Op>) -> Result<Vec<Option<Record>>, Error> {
+        let keys: Vec<_> = ops.iter().map(|op| op.key).collect();
+        let found = |(key, reply): (KeyHash, Result<Reply, _>)| match reply? {
+            Reply { applied: Applied::Written, .. } => Ok(None),
+            reply => Record::found(key, reply),
         };
-        let records = self.idem.0.driver.run_within(TIMEOUT, task).await;
+        let replies = self.idem.0.driver.apply(ops, TIMEOUT).await;
+        let records =
+            replies.and_then(|replies| keys.into_iter().zip(replies).map(found).collect());
         records.map_err(|cause| Refusal::Store(cause).into_error(&self.request, None))
     }
 
@@ -98,10 +102,16 @@ impl CallContext {
             _ => None,
         };
         let turn = done.map(|opposite| opposite.head().generation.wrapping_add(1));
-        Arc::make_mut(&mut self.request).turn = turn;
+        let request = Arc::make_mut(&mut self.request);
+        request.generation = turn;
         let (Some(opposite), Some(turn)) = (done, turn) else {
             return Ok(Some(Turn::default()));
         };
+        // Only this turn's record shows that the opposite one is stale, so it must last as long.
+        if let Some(ttl) = request.retention.span() {
+            let theirs = opposite.head().retention.span();
+            request.retention = theirs.map_or(Retention::Forever, |it| Retention::For(it.max(ttl)));
+        }
 
         let is_stale = |own: &&Record| {
             let (ours, theirs) = (own.head(), opposite.head());

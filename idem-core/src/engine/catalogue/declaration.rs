@@ -77,11 +77,10 @@ impl Declaration {
             let has_the_same_fields = |other: &&Self| {
                 other.keys[0].names().collect::<BTreeSet<_>>() == key.names().collect()
             };
-            let names: BTreeSet<_> = Self::all().filter(is_opposite).filter(has_the_same_fields).map(name_of).collect();
+            let opposites: Vec<_> = Self::all().filter(is_opposite).filter(has_the_same_fields).collect();
+            let names: BTreeSet<_> = opposites.iter().copied().map(name_of).collect();
             // Reopening today's key would leave the earlier one done.
-            let has_was = |it: &Self| it.keys.len() > 1;
-            let mut opposites = Self::all().filter(is_opposite).filter(has_the_same_fields);
-            if !names.is_empty() && (has_was(self) || opposites.any(has_was)) {
+            if !names.is_empty() && opposites.into_iter().chain([self]).any(|it| it.keys.len() > 1) {
                 return Err("is paired by `undoes`, and neither effect of such a pair can have `was`".into());
             }
             match (self.undoes, &names.into_iter().collect::<Vec<_>>()[..]) {

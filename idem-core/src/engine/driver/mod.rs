@@ -35,13 +35,16 @@ use crate::engine::error::Error;
 use crate::engine::protocol::{Call, Ending};
 use crate::engine::sync::lock;
 use crate::engine::time::Millis;
-use crate::store::{AnyStore, StoreError, Version};
+use crate::store::{AnyStore, Op, Reply, StoreError, Version};
 
 /// How long a caller waits for a silent store. With the watchdog's beat it stays under five seconds.
 pub(crate) const TIMEOUT: Millis = 4_500;
 
 /// How long anything waits for a store that is making progress.
 const LONGEST_WAIT: Millis = 30_000;
+
+/// It is shorter than the worker's own limit, so that a dropped task means a dead driver.
+pub(crate) const LONGEST_TASK: Millis = LONGEST_WAIT - 1;
 
 type Task = Box<dyn FnOnce(AnyStore) -> Pin<Box<dyn Future<Output = ()>>> + Send>;
 type Clock = Box<dyn Fn() -> Millis + Send + Sync>;
@@ -213,6 +216,15 @@ impl Driver {
         self.shared.timer.sleep_until((self.shared.clock)() + span)
     }
 
+    /// Applies `ops` outside any call, waiting at most `span`.
+    pub(crate) async fn apply(
+        &self,
+        ops: Vec<Op>,
+        span: Millis,
+    ) -> Result<Vec<Result<Reply, StoreError>>, StoreError> {
+        self.run_within(span, async move |store| Ok(store.apply_all(&ops).await)).await
+    }
+
     /// Runs `task` on the store, in turn with the batches.
     pub(crate) async fn run<
         R: Send + 'static,
@@ -221,8 +233,7 @@ impl Driver {
         &self,
         task: impl FnOnce(AnyStore) -> F + Send + 'static,
     ) -> Result<R, StoreError> {
-        // Shorter than the worker's own limit, so that a dropped task means a dead driver.
-        self.run_within(LONGEST_WAIT - 1, task).await
+        self.run_within(LONGEST_TASK, task).await
     }
 
     /// [`run`](Self::run), waiting at most `span`. A task that nobody waits for is not started.
@@ -251,6 +262,15 @@ impl Driver {
             Poll::Pending => Pin::new(&mut timeout).poll(context).map(|_| Err(silent())),
         })
         .await
+    }
+}
+
+#[cfg(test)]
+impl Driver {
+    /// Does what the threads would for tasks and sleepers, and returns the next task to poll.
+    pub(crate) fn turn(&self, store: &AnyStore) -> Option<Pin<Box<dyn Future<Output = ()>>>> {
+        self.shared.timer.wake_sleepers((self.shared.clock)());
+        lock(&self.shared.tasks).as_mut()?.pop_front().map(|task| task(store.clone()))
     }
 }
 

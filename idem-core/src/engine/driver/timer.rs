@@ -52,6 +52,11 @@ impl Timer {
         receiver
     }
 
+    #[cfg(test)]
+    pub(super) fn wake_sleepers(&self, now: Millis) {
+        lock(&self.state).sleepers.retain(|due, _| *due > now);
+    }
+
     pub(super) fn set_alarm(&self, due: Option<Millis>) {
         self.update(due.unwrap_or(Millis::MAX), |state| state.alarm = due);
     }

@@ -24,6 +24,8 @@ pub(crate) struct Call {
     request: Arc<Request>,
     leasing: Leasing,
     /// Drawn for the first write, so that a call which only reads costs no random number.
+    drawn: u64,
+    /// The token of its latest reservation.
     token: u64,
     /// The revision of the last write that was sent.
     revision: u64,
@@ -79,7 +81,7 @@ pub(crate) enum Step {
 pub(crate) struct Grant {
     pub(crate) number: u32,
     pub(crate) generation: u64,
-    pub(crate) round: u64,
+    pub(crate) token: u64,
     pub(crate) doubt: Option<Doubt>,
 }
 
@@ -96,6 +98,7 @@ impl Call {
             phase: if request.is_resuming { Phase::Reading } else { Phase::Reserving },
             request,
             leasing,
+            drawn: 0,
             token: 0,
             revision: 0,
             expected: None,
@@ -163,8 +166,11 @@ impl Call {
         if matches!(self.phase, Phase::Reading) {
             return Op::read(key);
         }
-        if self.token == 0 {
-            self.token = token();
+        if self.drawn == 0 {
+            self.drawn = token();
+        }
+        if matches!(self.phase, Phase::Reserving) {
+            self.token = rules::owner_after(self.prior.as_ref(), self.drawn);
         }
         let (request, leasing, token) = (&*self.request, self.leasing, self.token);
         let (prior, held) = (self.prior.as_ref(), self.held.as_ref());
@@ -316,7 +322,6 @@ impl Call {
 
     fn grant(&self, held: &Record) -> Step {
         let doubt = self.prior.as_ref().filter(|prior| prior.head().stage.is_unsettled());
-        let round = doubt.map_or(self.token, Record::round);
         let doubt = doubt.map(|record| {
             let may_run_unfound = rules::may_run_unfound(record, &self.request, self.leasing);
             Doubt { record: record.clone(), may_run_unfound }
@@ -324,7 +329,7 @@ impl Call {
         Step::Granted(Grant {
             number: held.attempts(),
             generation: held.head().generation,
-            round,
+            token: self.token,
             doubt,
         })
     }

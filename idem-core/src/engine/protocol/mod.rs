@@ -37,8 +37,8 @@ pub(crate) struct Request {
     pub(crate) rerun_within: Option<Millis>,
     pub(crate) recovers: bool,
     pub(crate) max_attempts: u32,
-    /// The generation that follows that of the effect which this one undoes, or is undone by.
-    pub(crate) turn: Option<u64>,
+    /// The generation that a first attempt must have, because another record decides it.
+    pub(crate) generation: Option<u64>,
     /// The `resume` option.
     pub(crate) keeping: Option<Box<Keeping>>,
     /// A reconciler is calling, and wants only a doubt that is due.
@@ -69,7 +69,7 @@ impl Request {
             rerun_within: None,
             recovers: false,
             max_attempts: u32::MAX,
-            turn: None,
+            generation: None,
             keeping: None,
             is_resuming: false,
             new_fields: &[],
@@ -105,6 +105,10 @@ pub(crate) enum Ending {
     /// The body never started.
     Withdrawn,
 }
+
+/// The part of a token that an attempt takes over from the doubt before it. So all the attempts at one
+/// doubt share it, with nothing more stored, and it makes [`Attempt::fresh_key`](crate::Attempt::fresh_key).
+pub(crate) const ROUND: u64 = 0xffff_ff00_0000_0000;
 
 /// A random, non-zero number, straight from the operating system. A generator inside the process
 /// would be copied by a fork or a cloned machine, and two attempts would then share a fence.

@@ -14,7 +14,7 @@
 
 use std::sync::LazyLock;
 
-use super::{Ending, Leasing, Refusal, Request, token};
+use super::{Ending, Leasing, ROUND, Refusal, Request, token};
 use crate::engine::record::format::{AT_WRITE, Head, Parts, Retention, Stage};
 use crate::engine::record::history::{EventKind, History};
 use crate::engine::record::kept::Kept;
@@ -140,18 +140,11 @@ impl Draft {
     /// `now` matters only to a done record whose completion was an earlier write.
     #[inline]
     pub(super) fn of(parts: Parts<'_>, now: Millis) -> Self {
-        let kept;
         let mut parts = parts;
         let head = &mut parts.head;
         if head.erased {
-            let keeps_a_round = head.stage.is_unsettled() && !parts.value.is_empty();
-            kept = if keeps_a_round {
-                Kept::decode(parts.value).erased().encode()
-            } else {
-                Vec::new()
-            };
             head.encoding = Encoding::Absent;
-            (parts.fields, parts.value) = (b"{}", &kept);
+            (parts.fields, parts.value) = (b"{}", b"");
             if head.stage.is_done() {
                 // A short value can be guessed from its hash, and no call can replay or run now.
                 parts.checks = b"";
@@ -192,7 +185,7 @@ pub(super) fn reserve(
     leasing: Leasing,
     token: u64,
 ) -> Draft {
-    let kept = keep(prior, request).map(|kept| kept.encode()).unwrap_or_default();
+    let kept = keep(prior, request);
     let mut parts = Parts { value: &kept, ..first_attempt(prior, request, leasing, token) };
     let Some(prior) = prior.filter(|prior| has_a_past(prior)) else { return Draft::of(parts, 0) };
 
@@ -210,23 +203,29 @@ pub(super) fn reserve(
     Draft::of(Parts { history: &history.encode(), ..parts }, 0)
 }
 
-/// What a reservation in place of `prior` keeps, if anything.
+/// The token with which a call that drew `drawn` reserves the key in place of `prior`.
 #[inline]
-fn keep(prior: Option<&Record>, request: &Request) -> Option<Kept> {
-    let mut kept = prior.filter(|prior| prior.head().stage.is_unsettled()).map(|doubt| {
-        let mut kept = doubt.kept();
-        kept.round = doubt.round();
-        if request.is_resuming {
-            kept.count_try(doubt.now());
-        }
-        kept
-    });
+pub(super) fn owner_after(prior: Option<&Record>, drawn: u64) -> u64 {
+    let doubt = prior.map(Record::head).filter(|head| head.stage.is_unsettled());
+    doubt.map_or(drawn, |doubt| (doubt.owner & ROUND | drawn & !ROUND).max(1))
+}
+
+/// What a reservation in place of `prior` keeps. It is empty unless the effect has had `resume`.
+#[inline]
+fn keep(prior: Option<&Record>, request: &Request) -> Vec<u8> {
+    let doubt = prior.filter(|prior| prior.head().stage.is_unsettled());
+    if request.keeping.is_none() && !request.is_resuming {
+        return doubt.map(|doubt| doubt.parts().value.into()).unwrap_or_default();
+    }
+    let mut kept = doubt.map(Record::kept).unwrap_or_default();
+    if let Some(doubt) = doubt.filter(|_| request.is_resuming) {
+        kept.count_try(doubt.now());
+    }
     if let Some(keeping) = &request.keeping {
-        let kept = kept.get_or_insert_default();
         kept.arguments = Some(keeping.arguments.clone());
         kept.enclosing = keeping.enclosing.or(kept.enclosing);
     }
-    kept
+    kept.encode()
 }
 
 /// What `held` keeps, with the error that its attempt ended in.
@@ -275,11 +274,11 @@ fn has_a_past(record: &Record) -> bool {
 /// same even if the store forgets it.
 #[inline]
 fn generation(prior: Option<&Record>, request: &Request, token: u64) -> u64 {
-    match prior.map(Record::head) {
-        Some(head) if head.stage.is_unsettled() => head.generation,
-        _ if let Some(turn) = request.turn => turn,
-        Some(head) if !head.stage.is_done() => head.generation,
-        None if request.retention.span().is_none() => 0,
+    match (prior.map(Record::head), request.generation) {
+        (Some(head), _) if head.stage.is_unsettled() => head.generation,
+        (_, Some(generation)) => generation,
+        (Some(head), _) if !head.stage.is_done() => head.generation,
+        (None, _) if request.retention.span().is_none() => 0,
         _ => token,
     }
 }

@@ -1,4 +1,4 @@
-//! What an unsettled record keeps where its value will be. `docs/formats.md` gives the layout.
+//! What `resume` keeps in an unsettled record, where its value will be. `docs/formats.md` gives the layout.
 
 use serde::ser::{Serialize, Serializer};
 
@@ -11,12 +11,9 @@ const MAX_ERROR: usize = 1024;
 
 #[derive(Clone, Default)]
 pub(crate) struct Kept {
-    /// The token of the attempt that the doubt began with, once another has taken over.
-    pub(crate) round: u64,
     /// How often a reconciler has tried to settle it, and when it last did.
     pub(crate) tries: u32,
     pub(crate) tried_at: Millis,
-    /// Only an effect with `resume` has the rest.
     pub(crate) arguments: Option<Arguments>,
     pub(crate) enclosing: Option<KeyHash>,
     error: String,
@@ -30,11 +27,11 @@ pub(crate) struct Arguments {
     pub(crate) value: Value,
 }
 
-type Stored<'a> = (u64, u32, Millis, Vec<String>, u8, &'a [u8], &'a [u8], String);
+type Stored<'a> = (u32, Millis, Vec<String>, u8, &'a [u8], &'a [u8], String);
 
 impl Kept {
     pub(crate) fn decode(bytes: &[u8]) -> Self {
-        let Ok((round, tries, tried_at, names, encoding, bytes, enclosing, error)) =
+        let Ok((tries, tried_at, names, encoding, bytes, enclosing, error)) =
             rmp_serde::from_slice::<Stored<'_>>(bytes)
         else {
             return Self::default();
@@ -44,7 +41,7 @@ impl Kept {
         let arguments = encoding
             .map(|&encoding| Arguments { names, value: Value { encoding, bytes: bytes.into() } });
         let enclosing = <[u8; 32]>::try_from(enclosing).ok().map(KeyHash::from);
-        Self { round, tries, tried_at, arguments, enclosing, error }
+        Self { tries, tried_at, arguments, enclosing, error }
     }
 
     pub(crate) fn encode(&self) -> Vec<u8> {
@@ -53,16 +50,8 @@ impl Kept {
                 (&it.names, it.value.encoding as u8, &it.value.bytes)
             });
         let enclosing = Binary(self.enclosing.as_ref().map_or(&[], |key| key.as_bytes()));
-        let stored = (
-            self.round,
-            self.tries,
-            self.tried_at,
-            names,
-            encoding,
-            Binary(bytes),
-            enclosing,
-            &self.error,
-        );
+        let stored =
+            (self.tries, self.tried_at, names, encoding, Binary(bytes), enclosing, &self.error);
         rmp_serde::to_vec(&stored).expect("a Vec takes any tuple")
     }
 
@@ -77,11 +66,6 @@ impl Kept {
     /// Counts one try by a reconciler.
     pub(crate) fn count_try(&mut self, now: Millis) {
         (self.tries, self.tried_at) = (self.tries.saturating_add(1), now);
-    }
-
-    /// What erasing leaves, which is nothing of the call.
-    pub(crate) fn erased(self) -> Self {
-        Self { round: self.round, ..Self::default() }
     }
 }
 

@@ -16,6 +16,7 @@ use self::kept::Kept;
 use crate::KeyHash;
 use crate::engine::attempt::Attempt;
 use crate::engine::error::{Error, ErrorKind};
+use crate::engine::key::readable;
 use crate::engine::time::{LONGEST, Millis, system_time};
 use crate::engine::value;
 use crate::store::{Applied, Reply, Row, StoreError, Version};
@@ -147,9 +148,9 @@ impl Record {
         }
     }
 
-    /// The token of the first of the attempts that may have acted.
-    pub(crate) fn round(&self) -> u64 {
-        Some(self.kept().round).filter(|round| *round != 0).unwrap_or(self.head().owner)
+    /// Whether its key has a redacted field, or has fields that were cut and so may have one.
+    pub(crate) fn is_redacted(&self) -> bool {
+        self.fields().contains(readable::REDACTED) || self.fields().contains('…')
     }
 
     /// The key's hash.
@@ -228,7 +229,7 @@ impl Record {
     /// The latest attempt, whose key is the one to look for at a provider.
     #[must_use]
     pub fn attempt(&self) -> Attempt {
-        Attempt::new(self.0.key, self.0.head.generation, self.round(), self.0.head.attempts)
+        Attempt::new(self.0.key, self.0.head.generation, self.0.head.owner, self.0.head.attempts)
     }
 
     /// A number that grows with every write to the record.

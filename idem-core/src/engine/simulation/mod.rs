@@ -7,6 +7,7 @@
 //! `IDEM_SCHEDULES` sets how many schedules run, and `IDEM_SEED` runs just one.
 
 mod effects;
+mod process;
 mod world;
 
 use std::env;

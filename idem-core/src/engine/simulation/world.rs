@@ -1,110 +1,18 @@
-//! The simulated machines and network.
+//! The schedule, the network and the store.
 
 use std::collections::HashMap;
-use std::panic::{self, AssertUnwindSafe};
-use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::task::{Context, Poll, Waker};
-use std::time::Duration;
 
 use fastrand::Rng;
 
 use super::effects::{Build, Fail, LEASE, Mode, Subject};
+use super::process::Process;
 use crate::back::memory::Memory;
-use crate::engine::driver::Driver;
-use crate::engine::driver::queue::{Batch, Queue};
+use crate::engine::driver::queue::Queue;
 use crate::engine::record::Record;
-use crate::store::{AnyStore, Applied, AsyncStore, Limits, Op, Page, Reply, Scan, StoreError};
-use crate::{ErrorKind, Idem, KeyHash};
-
-type Caller = Pin<Box<dyn Future<Output = Result<usize, Fail>>>>;
-type Replies = Vec<Result<Reply, StoreError>>;
-
-struct Process {
-    idem: Idem,
-    build: Build,
-    callers: Vec<Caller>,
-    /// The subjects that it has called, and so may leave in doubt by dying.
-    touched: Vec<usize>,
-    /// The batches that are on their way to the store, or with their replies on the way back.
-    in_flight: Vec<(Batch, Option<Replies>)>,
-    limits: Limits,
-    paused_until: u64,
-}
-
-/// Only states its limits. The schedule carries the batches to the real store.
-struct Remote(Limits);
-
-impl AsyncStore for Remote {
-    async fn apply(&self, _: &[Op]) -> Replies {
-        unreachable!("the driver has no thread")
-    }
-
-    async fn scan(&self, _: &Scan) -> Result<Page, StoreError> {
-        unreachable!("the driver has no thread")
-    }
-
-    async fn purge(&self, _: usize) -> Result<usize, StoreError> {
-        unreachable!("the driver has no thread")
-    }
-
-    fn limits(&self) -> Limits {
-        self.0
-    }
-}
-
-impl Process {
-    fn new(clock: &Arc<AtomicU64>, builds: &[Build], rng: &mut Rng) -> Self {
-        let clock = clock.clone();
-        let limits = Limits::default()
-            .with_batch_size([2, 3, 512][rng.usize(..3)])
-            .with_batches_in_flight(rng.usize(1..=4));
-        let driver = |_, queue| Driver::stopped(queue, Box::new(move || clock.load(Relaxed)));
-        let idem = Idem::builder()
-            .lease(Duration::from_millis(LEASE))
-            .assemble(AnyStore::new(Remote(limits)), driver);
-        Self {
-            idem,
-            build: builds[rng.usize(..builds.len())],
-            callers: Vec::new(),
-            touched: Vec::new(),
-            in_flight: Vec::new(),
-            limits,
-            paused_until: 0,
-        }
-    }
-
-    fn take_batch(&mut self, subjects: &[Subject]) {
-        let batch = self.queue(Queue::take_batch);
-        self.in_flight.extend(batch.map(|batch| (batch, None)));
-        assert!(
-            self.in_flight.len() <= self.limits.batches_in_flight,
-            "too many batches are in flight"
-        );
-        for key in subjects.iter().flat_map(|subject| [&subject.key, &subject.new_key]) {
-            let ops = self.in_flight.iter().flat_map(|(batch, _)| &batch.ops);
-            assert!(ops.filter(|op| op.key == key.hash()).count() <= 1, "a key is in flight twice");
-        }
-    }
-
-    fn queue<R>(&self, act: impl FnOnce(&mut Queue, u64) -> R) -> R {
-        self.idem.0.driver.with_queue(act)
-    }
-
-    /// The call's result, if it has ended without a panic.
-    fn poll(&mut self, index: usize) -> Option<Result<usize, Fail>> {
-        let mut caller = self.callers.swap_remove(index);
-        let context = &mut Context::from_waker(Waker::noop());
-        match panic::catch_unwind(AssertUnwindSafe(|| caller.as_mut().poll(context))) {
-            Ok(Poll::Ready(result)) => return Some(result),
-            Ok(Poll::Pending) => self.callers.insert(0, caller),
-            Err(cause) if cause.is::<Fail>() => {}
-            Err(cause) => panic::resume_unwind(cause),
-        }
-        None
-    }
-}
+use crate::store::{Applied, Op, Reply, StoreError};
+use crate::{ErrorKind, KeyHash};
 
 pub(super) struct World {
     rng: Rng,
@@ -126,9 +34,10 @@ impl World {
     pub(super) fn new(seed: u64, builds: &'static [Build]) -> Self {
         let mut rng = Rng::with_seed(seed);
         let clock = Arc::new(AtomicU64::new(1_000_000));
-        let modes = [Mode::Plain, Mode::Expiring, Mode::Recovering, Mode::Rerunning];
-        let subjects =
-            (0..rng.usize(1..=3)).map(|id| Subject::new(modes[rng.usize(..4)], id, clock.clone()));
+        let modes =
+            [Mode::Plain, Mode::Expiring, Mode::Recovering, Mode::Rerunning, Mode::Alternating];
+        let subjects = (0..rng.usize(1..=3))
+            .map(|id| Subject::new(modes[rng.usize(..modes.len())], id, clock.clone()));
         Self {
             subjects: subjects.collect(),
             processes: (0..rng.usize(1..=3))
@@ -199,6 +108,9 @@ impl World {
     /// One of the three things that the driver's thread does: take a batch, send one, or hear back.
     /// Batches overtake each other in both directions.
     fn turn_driver(&mut self, at: usize) {
+        if let Some((ops, reply)) = self.processes[at].take_errand(&mut self.rng) {
+            drop(reply.send(ops.iter().map(|op| self.send(op)).collect()));
+        }
         let process = &mut self.processes[at];
         let chosen = self.rng.usize(..=2 * process.in_flight.len()) / 2;
         if chosen == process.in_flight.len() {
@@ -246,9 +158,13 @@ impl World {
         if let Applied::Found(Some(row)) = after.applied {
             let record = Record::decode(op.key, row, now).unwrap();
             let value = record.head().stage.is_done().then(|| record.parts().value.to_vec());
+            let is_its_turn = |it: &Subject| {
+                it.mode == Mode::Alternating
+                    && [it.key.hash(), it.undo_key.hash()].contains(&op.key)
+            };
             if let Some(first) = self.done.get(&op.key) {
                 assert_eq!(value.as_ref(), Some(first), "a stored result was overwritten");
-            } else if record.expires_at().is_none() {
+            } else if record.expires_at().is_none() && !self.subjects.iter().any(is_its_turn) {
                 self.done.extend(value.map(|value| (op.key, value)));
             }
         }
@@ -302,7 +218,7 @@ impl World {
         let result = self.settle().expect("the call ended");
         let truth = subject.truth.borrow();
         let may_be_in_doubt = match subject.mode {
-            Mode::Plain => truth.unexplained > 0 || truth.met_a_crash,
+            Mode::Plain | Mode::Alternating => truth.unexplained > 0 || truth.met_a_crash,
             // A reservation that is delayed for longer than the `ttl` looks like a new one.
             Mode::Expiring => true,
             Mode::Recovering | Mode::Rerunning => false,

@@ -162,6 +162,13 @@ impl<J, R, K> Effect<J, R, K> {
         self
     }
 
+    /// Says that this effect and the one called `effect`, which has the same key fields, undo each
+    /// other. Each then reopens the other's key when it completes. Both must say so.
+    pub fn alternates_with(mut self, effect: &str) -> Self {
+        self.plan.alternate_with(effect);
+        self
+    }
+
     /// Says what every failure means, in place of [`Failure`](crate::Failure).
     pub fn on_error(self, on_error: OnError) -> Effect<OnError, R, K> {
         Effect { plan: self.plan, judge: on_error, recover: self.recover, resume: self.resume }
