@@ -11,13 +11,14 @@ use syn::{
     Result, ReturnType, Stmt, Type, parse_quote,
 };
 
+use crate::boxed::{boxed_work, is_async_trait};
 use crate::syntax::bare;
 
 pub(crate) struct Function {
     pub(crate) item: ImplItemFn,
     pub(crate) flavour: Flavour,
     pub(crate) arguments: Vec<Argument>,
-    /// What the work returns. For `#[async_trait]` that is the future's output.
+    /// What the work returns. For a boxed one that is the future's output.
     pub(crate) output: Option<Type>,
 }
 
@@ -25,7 +26,7 @@ pub(crate) struct Function {
 pub(crate) enum Flavour {
     Sync,
     Async,
-    /// An `async fn` that `#[async_trait]` has rewritten already.
+    /// It returns a future, as an `async fn` does that another macro has boxed.
     Boxed,
 }
 
@@ -111,7 +112,7 @@ impl Function {
     /// What `self` is called where the work is done.
     pub(crate) fn receiver(&self) -> Option<Ident> {
         let span = self.item.sig.receiver()?.self_token.span;
-        Some(Ident::new(if self.flavour == Flavour::Boxed { "__self" } else { "self" }, span))
+        Some(Ident::new(if is_async_trait(&self.item) { "__self" } else { "self" }, span))
     }
 
     /// Replaces the block that does the work with what `wrap` makes of it.
@@ -197,64 +198,4 @@ fn each_binding(pattern: &mut Pat, visit: &mut dyn FnMut(&mut PatIdent)) {
         }
     }
     Bindings(visit).visit_pat_mut(pattern);
-}
-
-/// What `#[async_trait]` leaves of a method:
-///
-/// ```text
-/// fn pay(&self, __arg1: Json<Order>) -> Pin<Box<dyn Future<..>>> {
-///     Box::pin(async move {
-///         let __self = self;
-///         let Json(order) = { let __arg1 = __arg1; __arg1 };
-///         let __ret: Result<T, E> = { ..the work.. };
-///         __ret
-///     })
-/// }
-/// ```
-struct Boxed<'a> {
-    block: &'a mut Block,
-    output: Type,
-    /// Each `__arg1`, with the pattern that it stands for.
-    patterns: Vec<(Ident, Pat)>,
-}
-
-fn boxed_work(item: &mut ImplItemFn) -> Option<Boxed<'_>> {
-    let is_boxed = item.sig.generics.lifetimes().any(|param| param.lifetime.ident == "async_trait");
-    is_boxed.then(|| search_block(&mut item.block)).flatten()
-}
-
-/// Another attribute, such as `#[instrument]`, may have nested it in further blocks.
-fn search_block(block: &mut Block) -> Option<Boxed<'_>> {
-    let mut patterns = Vec::new();
-    for statement in &mut block.stmts {
-        let (pattern, expr) = match statement {
-            Stmt::Local(syn::Local { pat, init: Some(init), .. }) => (Some(&*pat), &mut *init.expr),
-            Stmt::Expr(expr, _) => (None, expr),
-            _ => continue,
-        };
-        if let Some(Pat::Type(PatType { pat, ty, .. })) = pattern
-            && matches!(&**pat, Pat::Ident(binding) if binding.ident == "__ret")
-        {
-            let Expr::Block(work) = expr else { return None };
-            return Some(Boxed { block: &mut work.block, output: (**ty).clone(), patterns });
-        }
-        if let (Some(pattern), Expr::Block(moved)) = (pattern, &*expr)
-            && let Some(Stmt::Expr(Expr::Path(last), None)) = moved.block.stmts.last()
-            && let Some(placeholder) = last.path.get_ident()
-        {
-            patterns.push((placeholder.clone(), pattern.clone()));
-        } else if let Some(found) = search_expr(expr) {
-            return Some(found);
-        }
-    }
-    None
-}
-
-fn search_expr(expr: &mut Expr) -> Option<Boxed<'_>> {
-    match expr {
-        Expr::Async(inner) => search_block(&mut inner.block),
-        Expr::Block(inner) => search_block(&mut inner.block),
-        Expr::Call(call) => call.args.iter_mut().find_map(search_expr),
-        _ => None,
-    }
 }

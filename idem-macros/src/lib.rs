@@ -3,6 +3,7 @@
 //! `options` parses the attribute and `function` the item. `validate` checks one against the
 //! other, and `expand` writes a few calls into `idem-core`, where all the logic is.
 
+mod boxed;
 mod duration;
 mod expand;
 mod function;

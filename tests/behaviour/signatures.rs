@@ -299,3 +299,39 @@ fn it_works_inside_macro_rules() {
     assert_eq!(double(0, 2).unwrap(), 4);
     assert_eq!(kind(double(1, 2)), ErrorKind::Mismatch);
 }
+
+#[tokio::test]
+async fn it_works_in_either_order_with_a_macro_that_boxes_the_future() {
+    use async_recursion::async_recursion;
+
+    #[async_recursion]
+    #[idempotent(key = fields(depth), skip(ledger))]
+    async fn inside(ledger: &Ledger, depth: u8) -> Result<usize, Fail> {
+        if depth > 0 {
+            inside(ledger, depth - 1).await?;
+        }
+        Ok(ledger.act("inside"))
+    }
+    #[idempotent(key = fields(depth), skip(ledger))]
+    #[async_recursion]
+    async fn outside(ledger: &Ledger, depth: u8) -> Result<usize, Fail> {
+        if depth > 0 {
+            outside(ledger, depth - 1).await?;
+        }
+        Ok(ledger.act("outside"))
+    }
+    #[idempotent(key = fields(depth), skip(ledger))]
+    #[expect(clippy::manual_async_fn, reason = "that is the case")]
+    fn by_hand(ledger: &Ledger, depth: u8) -> impl Future<Output = Result<usize, Fail>> + Send {
+        async move { Ok(ledger.act(depth.to_string())) }
+    }
+
+    let (_sandbox, ledger) = (idem_core::testing::Sandbox::new(), Ledger::default());
+    let mut serials = Vec::new();
+    for _ in 0..2 {
+        let calls =
+            [inside(&ledger, 2).await, outside(&ledger, 2).await, by_hand(&ledger, 2).await];
+        serials.push(calls.map(Result::unwrap));
+    }
+    assert_eq!(serials, [[3, 6, 7]; 2]);
+}
