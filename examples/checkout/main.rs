@@ -1,4 +1,4 @@
-//! A shop whose `POST /checkout` can be killed at any point, and retried.
+//! A shop whose checkout, over HTTP or gRPC, can be killed at any point and retried.
 //!
 //! ```text
 //! cargo run --example checkout --features http
@@ -11,6 +11,7 @@
 //! | `IDEM_URL` | the shop's SQLite file. Other stores need their feature too |
 
 mod gateway;
+mod grpc;
 mod shop;
 
 use std::env;
@@ -27,7 +28,9 @@ use idem_core::http::{IdempotencyLayer, OnError};
 use idem_core::{Attempt, Idem};
 use serde_json::json;
 
-use crate::shop::{Cart, Shop};
+use crate::shop::{Cart, Order, Shop};
+
+const UNFINISHED: &str = "The checkout did not finish. Retry with the same key";
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
@@ -44,6 +47,7 @@ async fn main() -> anyhow::Result<()> {
             .idempotent_steps();
     let app = Router::new()
         .route("/checkout", post(checkout))
+        .route("/shop.Shop/Checkout", post(grpc::checkout))
         .layer(layer)
         .with_state(Arc::new(Shop::open(&dir)?));
 
@@ -70,19 +74,17 @@ async fn checkout(
         let problem = json!({ "title": "The cart is empty" });
         return (StatusCode::UNPROCESSABLE_ENTITY, Json(problem)).into_response();
     }
-    let customer = customer(&headers).unwrap_or_default();
+    let Some(order) = buy(shop, attempt, customer(&headers).unwrap_or_default(), cart).await else {
+        return (StatusCode::INTERNAL_SERVER_ERROR, Json(json!({ "title": UNFINISHED })))
+            .into_response();
+    };
+    (StatusCode::CREATED, [(LOCATION, format!("/orders/{}", order.id))], Json(order))
+        .into_response()
+}
+
+async fn buy(shop: Arc<Shop>, attempt: Attempt, customer: String, cart: Cart) -> Option<Order> {
     // The attempt's key is the same for every retry of this request, so it identifies the purchase.
     let buy = tokio::task::spawn_blocking(move || shop.buy(attempt.key(), &customer, &cart));
-    match buy.await.unwrap_or_else(|panic| Err(panic.into())) {
-        Ok(order) => {
-            let location = [(LOCATION, format!("/orders/{}", order.id))];
-            (StatusCode::CREATED, location, Json(order)).into_response()
-        }
-        Err(error) => {
-            eprintln!("checkout failed: {error:#}");
-            let problem =
-                json!({ "title": "The checkout did not finish. Retry with the same key" });
-            (StatusCode::INTERNAL_SERVER_ERROR, Json(problem)).into_response()
-        }
-    }
+    let order = buy.await.unwrap_or_else(|panic| Err(panic.into()));
+    order.inspect_err(|error| eprintln!("checkout failed: {error:#}")).ok()
 }

@@ -5,14 +5,17 @@ use std::{env, process};
 
 use anyhow::Result;
 use idem_core::{Idem, idempotent};
+use prost::Message;
 use rusqlite::{Connection, Transaction, TransactionBehavior};
 use serde::{Deserialize, Serialize};
 
 use crate::gateway::Gateway;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, Message)]
 pub(crate) struct Cart {
+    #[prost(string, tag = "1")]
     pub(crate) item: String,
+    #[prost(uint32, tag = "2")]
     pub(crate) cents: u32,
 }
 

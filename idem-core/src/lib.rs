@@ -22,7 +22,7 @@ pub use self::engine::admin;
 #[doc(hidden)]
 pub use self::front::attribute as __private;
 pub use self::front::effect;
-#[cfg(feature = "http")]
+#[cfg(any(feature = "http", feature = "actix-web-4"))]
 pub use self::front::http;
 #[cfg(feature = "testing")]
 pub use self::front::testing;

@@ -8,9 +8,16 @@ use rusqlite::Connection;
 use serde_json::Value;
 use support::kills::Process;
 
+pub(crate) const POINTS: [&str; 5] =
+    ["before-charge", "in-charge", "after-charge", "before-commit", "after-commit"];
+
 /// Starts the shop, and returns it with the URL of its checkout.
 pub(crate) fn start(dir: &Path, environment: &[(&str, &str)]) -> (Process, String) {
-    let mut command = Command::new(support::example("checkout"));
+    start_as(&support::example("checkout"), dir, environment)
+}
+
+fn start_as(program: &Path, dir: &Path, environment: &[(&str, &str)]) -> (Process, String) {
+    let mut command = Command::new(program);
     command
         .env_remove("IDEM_URL")
         .env("SHOP_DIR", dir)
@@ -20,12 +27,16 @@ pub(crate) fn start(dir: &Path, environment: &[(&str, &str)]) -> (Process, Strin
     (process, url + "/checkout")
 }
 
-/// The order, if the shop answers 201.
-async fn buy(url: &str, key: &str) -> Option<Value> {
+async fn post(url: &str, key: &str) -> Option<reqwest::Response> {
     let request =
         reqwest::Client::builder().no_proxy().build().unwrap().post(url).bearer_auth("ana");
     let request = request.header("idempotency-key", key).header("content-type", "application/json");
-    let response = request.body(format!(r#"{{"item":"{key}","cents":4000}}"#)).send().await.ok()?;
+    request.body(format!(r#"{{"item":"{key}","cents":4000}}"#)).send().await.ok()
+}
+
+/// The order, if the shop answers 201.
+async fn buy(url: &str, key: &str) -> Option<Value> {
+    let response = post(url, key).await?;
     assert!(matches!(response.status().as_u16(), 201 | 409), "{}", response.status());
     let is_created = response.status() == 201;
     serde_json::from_slice(&response.bytes().await.ok()?).ok().filter(|_| is_created)
@@ -34,10 +45,7 @@ async fn buy(url: &str, key: &str) -> Option<Value> {
 /// Retries every purchase until it succeeds, and audits the shop and the gateway.
 async fn finish(dir: &Path, environment: &[(&str, &str)], purchases: Vec<(String, Option<Value>)>) {
     let (_shop, url) = start(dir, environment);
-    let (orders, gateway) = (
-        Connection::open(dir.join("shop.db")).unwrap(),
-        Connection::open(dir.join("gateway.db")).unwrap(),
-    );
+    let orders = Connection::open(dir.join("shop.db")).unwrap();
     for (key, earlier) in &purchases {
         let mut order = None;
         for _ in 0..200 {
@@ -55,17 +63,24 @@ async fn finish(dir: &Path, environment: &[(&str, &str)], purchases: Vec<(String
             key
         );
     }
+    audit(dir, purchases.len());
+}
+
+/// Asserts that each of `purchases` made one charge and one order.
+pub(crate) fn audit(dir: &Path, purchases: usize) {
+    let [orders, gateway] =
+        ["shop.db", "gateway.db"].map(|file| Connection::open(dir.join(file)).unwrap());
     let count = |database: &Connection, sql| {
         database.query_row(sql, [], |row| row.get::<_, u32>(0)).unwrap() as usize
     };
-    assert_eq!(count(&gateway, "SELECT count(*) FROM charges"), purchases.len());
-    assert_eq!(count(&orders, "SELECT count(*) FROM orders"), purchases.len());
-    assert_eq!(count(&orders, "SELECT count(DISTINCT charge) FROM orders"), purchases.len());
+    assert_eq!(count(&gateway, "SELECT count(*) FROM charges"), purchases);
+    assert_eq!(count(&orders, "SELECT count(*) FROM orders"), purchases);
+    assert_eq!(count(&orders, "SELECT count(DISTINCT charge) FROM orders"), purchases);
 }
 
 async fn check_each_crash_point(environment: &[(&str, &str)]) {
     let (dir, mut purchases) = (tempfile::tempdir().unwrap(), Vec::new());
-    for point in ["before-charge", "in-charge", "after-charge", "before-commit", "after-commit"] {
+    for point in POINTS {
         let (_shop, url) = start(dir.path(), &[environment, &[("SHOP_CRASH", point)]].concat());
         assert_eq!(buy(&url, point).await, None);
         purchases.push((point.to_owned(), None));
@@ -100,4 +115,18 @@ async fn it_finishes_every_order_after_being_killed_at_random() {
         purchases.push((key, order));
     }
     finish(dir.path(), &[], purchases).await;
+}
+
+#[tokio::test]
+async fn two_programs_that_share_their_code_do_not_answer_for_each_other() {
+    let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let mut statuses = Vec::new();
+    for name in ["shop-1.0", "shop-1.1", "outlet-1.1"] {
+        let program = dir.path().join(name);
+        std::fs::hard_link(support::example("checkout"), &program).unwrap();
+        let (_shop, url) = start_as(&program, dir.path(), &[]);
+        statuses.push(post(&url, "a").await.unwrap().status().as_u16());
+    }
+    assert_eq!(statuses, [201, 201, 422]);
+    audit(dir.path(), 1);
 }

@@ -4,7 +4,7 @@ use axum::Json;
 use axum::extract::Path;
 use axum::response::Response;
 use idem_core::admin::Filter;
-use idem_core::http::{json, refusal};
+use idem_core::http::axum::{json, refusal};
 use idem_core::idempotent;
 use idem_core::testing::Sandbox;
 
@@ -23,6 +23,61 @@ async fn an_axum_handler_replays_its_json_and_is_refused_with_the_layers_status(
     };
     let first = call(40).await;
     assert_eq!([call(40).await, call(41).await], [first, Err(422)]);
+}
+
+#[actix_web::test]
+async fn an_actix_handler_replays_its_json_and_is_refused_with_the_layers_status() {
+    use actix_web::{App, test, web};
+    use idem_core::http::actix::{json, refusal};
+
+    #[actix_web::post("/{order}")]
+    #[idempotent(key = fields(order = *order), check = fields(cents), on_error = doubt, map_err = refusal, with = json)]
+    async fn charge(
+        order: web::Path<u8>,
+        cents: web::Json<u32>,
+    ) -> actix_web::Result<web::Json<(u32, u64)>> {
+        Ok(web::Json((cents.0, fastrand::u64(..))))
+    }
+    let (_sandbox, app) = (Sandbox::new(), test::init_service(App::new().service(charge)).await);
+    let call = async |cents: u32| {
+        let request = test::TestRequest::post().uri("/7").set_json(cents).to_request();
+        let response = test::call_service(&app, request).await;
+        (response.status().as_u16(), test::read_body(response).await)
+    };
+    let first = call(40).await;
+    assert_eq!((first.0, call(40).await, call(41).await.0), (200, first, 422));
+}
+
+#[tokio::test]
+async fn a_tonic_handler_replays_its_message_and_metadata_and_is_refused_with_the_layers_code() {
+    use idem_core::http::tonic::{refusal, response};
+    use tonic::{Code, Request, Response, Status};
+
+    #[async_trait::async_trait]
+    trait Payments {
+        async fn charge(&self, request: Request<(u8, u32)>) -> Result<Response<String>, Status>;
+    }
+    struct Shop;
+    #[async_trait::async_trait]
+    impl Payments for Shop {
+        #[idempotent(
+            key = fields(order = request.get_ref().0), check = fields(cents = request.get_ref().1),
+            on_error = doubt, map_err = refusal, with = response,
+        )]
+        async fn charge(&self, request: Request<(u8, u32)>) -> Result<Response<String>, Status> {
+            let mut response =
+                Response::new(format!("{} {}", request.get_ref().1, fastrand::u64(..)));
+            response.metadata_mut().insert("receipt", fastrand::u64(..).into());
+            Ok(response)
+        }
+    }
+    let _sandbox = Sandbox::new();
+    let call = async |cents| match Shop.charge(Request::new((7, cents))).await {
+        Ok(response) => Ok((response.metadata().clone().into_headers(), response.into_inner())),
+        Err(status) => Err(status.code()),
+    };
+    let first = call(40).await.unwrap();
+    assert_eq!([call(40).await, call(41).await], [Ok(first), Err(Code::InvalidArgument)]);
 }
 
 /// Stands for a cipher, whose output differs each time.

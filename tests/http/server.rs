@@ -1,89 +1,74 @@
-//! A service whose behaviour each request chooses, and two clients for it.
+//! Each framework's server, and the clients for it.
 
 use std::sync::Arc;
 
-use axum::body::{Body, Bytes};
-use axum::extract::{Path, State};
-use axum::http::{HeaderMap, Response, StatusCode};
-use axum::response::IntoResponse;
-use axum::routing::any;
-use axum::{Extension, Router};
-use futures_util::stream;
-use idem_core::http::{Disposition, IdempotencyLayer, OnError};
-use idem_core::{Attempt, Idem};
+use actix_web::{App, HttpServer, web};
+use axum::http::HeaderMap;
+use idem_core::Idem;
+use idem_core::http::{IdempotencyLayer, OnError, actix};
 use serde_json::Value;
-use support::Ledger;
-use tokio::sync::Semaphore;
+use tonic::service::Routes;
+use tonic::transport::server::TcpIncoming;
 
-pub(crate) struct World {
-    pub(crate) ledger: Ledger,
-    /// `/slow` waits for a permit.
-    pub(crate) gate: Semaphore,
-}
+use crate::app::{World, handle_in_actix, layer, router};
 
-pub(crate) fn layer(idem: &Idem, on_error: OnError) -> IdempotencyLayer {
-    let scope = |request: &axum::http::request::Parts| {
-        Some(request.headers.get("customer")?.to_str().ok()?.into())
-    };
-    IdempotencyLayer::new(idem.clone(), scope, on_error)
-}
+/// A server, a client, and the version of HTTP between them.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Stack(Framework, Client, Version);
 
-async fn handle(
-    State(world): State<Arc<World>>,
-    Path(action): Path<String>,
-    attempt: Option<Extension<Attempt>>,
-    body: Bytes,
-) -> axum::response::Response {
-    let run = world.ledger.act(attempt.map_or(String::new(), |attempt| attempt.key().into()));
-    let chunks =
-        |chunks: Vec<Result<Vec<u8>, &'static str>>| Body::from_stream(stream::iter(chunks));
-    match action.as_str() {
-        "panic" => panic!("in the handler"),
-        "slow" => {
-            drop(world.gate.acquire().await);
-            (StatusCode::CREATED, format!("slow {run}")).into_response()
-        }
-        "validate" if body != "good" => StatusCode::UNPROCESSABLE_ENTITY.into_response(),
-        "declined" => {
-            (StatusCode::PAYMENT_REQUIRED, Extension(Disposition::Store), format!("declined {run}"))
-                .into_response()
-        }
-        "dry-run" => Extension(Disposition::Release).into_response(),
-        "unsure" => (StatusCode::BAD_REQUEST, Extension(Disposition::Doubt)).into_response(),
-        "large" => chunks(vec![Ok(vec![b'x'; 1000]); 50]).into_response(),
-        "broken" => chunks(vec![Ok(b"half".into()), Err("the stream broke")]).into_response(),
-        "rich" => Response::builder()
-            .status(201)
-            .header("link", "</a>")
-            .header("link", &b"</caf\xe9>"[..])
-            .header("set-cookie", "session=1")
-            .header("connection", "x-hop")
-            .header("x-hop", "1")
-            .body(chunks(vec![Ok(format!("order {run} ").into()), Ok(vec![0, 0xc0, 0xff])]))
-            .unwrap(),
-        other => {
-            (other.parse().unwrap_or(StatusCode::CREATED), format!("run {run}")).into_response()
-        }
-    }
-}
-
-pub(crate) fn app(layer: IdempotencyLayer) -> (Router, Arc<World>) {
-    let world = Arc::new(World { ledger: Ledger::default(), gate: Semaphore::new(0) });
-    let routes =
-        Router::new().route("/{action}", any(handle)).layer(layer).with_state(world.clone());
-    (routes.clone().nest("/nested", routes), world)
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Framework {
+    Axum,
+    Actix,
+    Tonic,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Client {
+enum Client {
     Reqwest,
     Curl,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Version {
+    One,
+    Two,
+}
+
+pub(crate) const STACKS: [Stack; 5] = [
+    Stack(Framework::Axum, Client::Curl, Version::One),
+    Stack(Framework::Axum, Client::Reqwest, Version::Two),
+    Stack(Framework::Actix, Client::Reqwest, Version::One),
+    Stack(Framework::Actix, Client::Curl, Version::Two),
+    Stack(Framework::Tonic, Client::Reqwest, Version::Two),
+];
+
+/// Starts a server whose middleware has `OnError::$on_error`, and the settings that follow.
+macro_rules! start {
+    ($stack:expr, $idem:expr, $on_error:expr $(, $($settings:tt)+)?) => {
+        crate::server::Server::start($stack, $idem, $on_error, |it| it $($($settings)+)?, |it| it $($($settings)+)?)
+    };
+}
+
+/// Makes each function a test that runs on every stack.
+macro_rules! on_each_stack {
+    ($(async fn $name:ident($stack:ident) $body:block)*) => {$(
+        #[tokio::test]
+        async fn $name() {
+            for $stack in crate::server::STACKS {
+                println!("{:?}", $stack);
+                $body
+            }
+        }
+    )*};
+}
+
+pub(crate) use {on_each_stack, start};
+
 pub(crate) struct Server {
     pub(crate) url: String,
     pub(crate) world: Arc<World>,
-    client: Client,
+    stack: Stack,
 }
 
 #[derive(Debug)]
@@ -114,13 +99,53 @@ impl Answer {
 
 pub(crate) const ANA: (&str, &str) = ("customer", "ana");
 
+type ActixLayer = IdempotencyLayer<actix_web::dev::ServiceRequest>;
+
+fn serve_actix(listener: std::net::TcpListener, world: &Arc<World>, layer: ActixLayer) {
+    let world = web::Data::from(world.clone());
+    let app = move || {
+        let routes = |prefix| {
+            web::scope(prefix).wrap(layer.clone()).route("/{action}", web::to(handle_in_actix))
+        };
+        App::new().app_data(world.clone()).service(routes("/nested")).service(routes(""))
+    };
+    // Otherwise actix-web would not notice a client that hangs up.
+    let server = HttpServer::new(app).workers(1).disable_signals().h1_allow_half_closed(false);
+    tokio::spawn(server.listen(listener).unwrap().run());
+}
+
 impl Server {
-    pub(crate) async fn start(client: Client, layer: IdempotencyLayer) -> Self {
-        let (app, world) = app(layer);
-        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    pub(crate) fn start(
+        stack: Stack,
+        idem: &Idem,
+        on_error: OnError,
+        for_tower: impl FnOnce(IdempotencyLayer) -> IdempotencyLayer,
+        for_actix: impl FnOnce(ActixLayer) -> ActixLayer,
+    ) -> Self {
+        let (listener, world) = (std::net::TcpListener::bind("127.0.0.1:0").unwrap(), World::new());
         let url = format!("http://{}", listener.local_addr().unwrap());
-        tokio::spawn(axum::serve(listener, app).into_future());
-        Self { url, world, client }
+        if stack.0 == Framework::Actix {
+            let scope = |request: &actix_web::dev::ServiceRequest| {
+                Some(request.headers().get("customer")?.to_str().ok()?.into())
+            };
+            serve_actix(
+                listener,
+                &world,
+                for_actix(actix::middleware(idem.clone(), scope, on_error)),
+            );
+            return Self { url, world, stack };
+        }
+        listener.set_nonblocking(true).unwrap();
+        let listener = tokio::net::TcpListener::from_std(listener).unwrap();
+        let layer = for_tower(layer(idem, on_error));
+        if stack.0 == Framework::Axum {
+            tokio::spawn(axum::serve(listener, router(&world, |it| it.layer(layer))).into_future());
+        } else {
+            let mut server = tonic::transport::Server::builder().layer(layer);
+            let routes = server.add_routes(Routes::from(router(&world, |it| it)));
+            tokio::spawn(routes.serve_with_incoming(TcpIncoming::from(listener)));
+        }
+        Self { url, world, stack }
     }
 
     pub(crate) fn runs(&self) -> usize {
@@ -153,15 +178,19 @@ impl Server {
         body: &str,
         seconds: f32,
     ) -> Option<Answer> {
-        let url = format!("{}{path}", self.url);
-        if let Client::Curl = self.client {
-            return curl(method, &url, headers, body, seconds).await;
+        let (url, Stack(_, client, version)) = (format!("{}{path}", self.url), self.stack);
+        if let Client::Curl = client {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(&file, body).unwrap();
+            let (seconds, body) = (seconds.to_string(), format!("@{}", file.path().display()));
+            return self
+                .curl(path, headers, &["-m", &seconds, "-X", method, "--data-binary", &body])
+                .await;
         }
-        let client = reqwest::Client::builder()
-            .no_proxy()
-            .redirect(reqwest::redirect::Policy::none())
-            .build()
-            .unwrap();
+        let client =
+            reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
+        let client = if version == Version::Two { client.http2_prior_knowledge() } else { client };
+        let client = client.retry(reqwest::retry::never()).build().unwrap();
         let request = client.request(method.parse().unwrap(), url).body(body.to_owned());
         let request = headers
             .iter()
@@ -171,50 +200,38 @@ impl Server {
         let (status, headers) = (response.status().as_u16(), response.headers().clone());
         Some(Answer { status, headers, body: response.bytes().await.ok()?.into() })
     }
-}
 
-async fn curl(
-    method: &str,
-    url: &str,
-    headers: &[(&str, &str)],
-    body: &str,
-    seconds: f32,
-) -> Option<Answer> {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, body).unwrap();
-    let mut curl = std::process::Command::new("curl");
-    curl.args([
-        "-si",
-        "--noproxy",
-        "*",
-        "-H",
-        "Expect:",
-        "-m",
-        &seconds.to_string(),
-        "-X",
-        method,
-        url,
-    ]);
-    curl.arg("--data-binary").arg(format!("@{}", file.path().display()));
-    for (name, value) in headers {
-        curl.arg("-H").arg(if value.is_empty() {
-            format!("{name};")
-        } else {
-            format!("{name}: {value}")
-        });
+    pub(crate) async fn curl(
+        &self,
+        path: &str,
+        headers: &[(&str, &str)],
+        options: &[&str],
+    ) -> Option<Answer> {
+        let mut curl = std::process::Command::new("curl");
+        curl.args(["-si", "--noproxy", "*", "-H", "Expect:"])
+            .args(options)
+            .arg(format!("{}{path}", self.url));
+        curl.args((self.stack.2 == Version::Two).then_some("--http2-prior-knowledge"));
+        for (name, value) in headers {
+            curl.arg("-H").arg(if value.is_empty() {
+                format!("{name};")
+            } else {
+                format!("{name}: {value}")
+            });
+        }
+        let output = tokio::task::spawn_blocking(move || curl.output()).await.unwrap().unwrap();
+        let bytes = output.status.success().then_some(output.stdout)?;
+
+        let end = bytes.windows(4).position(|window| window == b"\r\n\r\n").unwrap();
+        let header = |line: &[u8]| {
+            let (name, value) = line.split_at(line.iter().position(|byte| *byte == b':').unwrap());
+            (name.try_into().unwrap(), value[1..].trim_ascii().try_into().unwrap())
+        };
+        let headers = bytes[..end].split(|byte| *byte == b'\n').skip(1).map(header).collect();
+        Some(Answer {
+            status: String::from_utf8_lossy(&bytes).split(' ').nth(1).unwrap().parse().unwrap(),
+            headers,
+            body: bytes[end + 4..].into(),
+        })
     }
-    let output = tokio::task::spawn_blocking(move || curl.output()).await.unwrap().unwrap();
-    let bytes = output.status.success().then_some(output.stdout)?;
-
-    let end = bytes.windows(4).position(|window| window == b"\r\n\r\n").unwrap();
-    let header = |line: &[u8]| {
-        let (name, value) = line.split_at(line.iter().position(|byte| *byte == b':').unwrap());
-        (name.try_into().unwrap(), value[1..].trim_ascii().try_into().unwrap())
-    };
-    let headers = bytes[..end].split(|byte| *byte == b'\n').skip(1).map(header).collect();
-    Some(Answer {
-        status: str::from_utf8(&bytes[9..12]).unwrap().parse().unwrap(),
-        headers,
-        body: bytes[end + 4..].into(),
-    })
 }

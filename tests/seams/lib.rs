@@ -9,8 +9,8 @@ mod back;
 mod layer;
 
 pub use idem_core::{
-    Advice, Concluding, Effect, Error, ErrorKind, Idem, Key, KeyHash, OnError, Reservation,
-    Reserved, store, tx,
+    Advice, Concluding, Detacher, Effect, Error, ErrorKind, Idem, Key, KeyHash, OnError,
+    Reservation, Reserved, store, tx,
 };
 
 #[test]

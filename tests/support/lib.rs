@@ -11,6 +11,7 @@ pub mod tap;
 
 use std::fmt::Debug;
 use std::path::PathBuf;
+use std::process::Command;
 use std::sync::{Condvar, Mutex};
 use std::time::{Duration, Instant};
 use std::{env, thread};
@@ -185,6 +186,13 @@ pub fn fresh_store(name: &str) -> String {
     format!("{url}{}{parameter}={}", if url.contains('?') { '&' } else { '?' }, unique())
 }
 
+/// Runs one of the repository's scripts, with the packages that `scripts/test` installs.
+pub fn python(script: &str) -> Command {
+    let mut python = Command::new(server("PYTHON"));
+    python.arg(PathBuf::from(env!("CARGO_MANIFEST_DIR")).join(script));
+    python
+}
+
 /// An example's executable, which an unfiltered `cargo test` builds.
 pub fn example(name: &str) -> PathBuf {
     let path = env::current_exe().unwrap().ancestors().nth(2).unwrap().join("examples").join(name);
@@ -193,7 +201,7 @@ pub fn example(name: &str) -> PathBuf {
 }
 
 /// Compiles the manual's examples. idem-core's own docs hold the README and the attribute's page.
-#[cfg(all(doctest, feature = "http", feature = "postgres"))]
+#[cfg(all(doctest, feature = "frameworks", feature = "postgres"))]
 mod manual {
     #[doc = include_str!("../../docs/deploys.md")]
     mod deploys {}

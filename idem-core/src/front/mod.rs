@@ -3,7 +3,7 @@
 
 pub mod attribute;
 pub mod effect;
-#[cfg(feature = "http")]
+#[cfg(any(feature = "http", feature = "actix-web-4"))]
 pub mod http;
 pub(crate) mod reconciler;
 #[cfg(feature = "testing")]

@@ -36,22 +36,34 @@ impl Idem {
 
 impl Detacher {
     /// Wraps the rest of a call.
-    pub fn detach<F>(self, call: F) -> Detached<F>
-    where
-        F: Future + Send + 'static,
-    {
-        Detached { call: Some(Box::pin(call)), detacher: self }
+    pub fn detach<F: Future + Send + 'static>(self, call: F) -> Detached<F> {
+        self.wrap(call, |Self { runtime, tracker }, call| {
+            tracker.spawn_on(async { drop(call.await) }, runtime);
+        })
+    }
+
+    /// [`detach`](Self::detach), for a call that is not `Send`. It must be dropped where tokio's
+    /// `spawn_local` works. A flush waits for it from the start, because a server on such a runtime
+    /// may go on polling it after its client has gone.
+    pub fn detach_local<F: Future + 'static>(self, call: F) -> impl Future<Output = F::Output> {
+        let call = self.tracker.track_future(call);
+        self.wrap(call, |_, call| drop(tokio::task::spawn_local(call)))
+    }
+
+    fn wrap<F: Future>(self, call: F, spawn: fn(&Self, Pin<Box<F>>)) -> Detached<F> {
+        Detached { call: Some(Box::pin(call)), detacher: self, spawn }
     }
 }
 
 /// A call that is spawned if it is dropped unfinished.
 #[derive(Debug)]
-pub struct Detached<F: Future + Send + 'static> {
+pub struct Detached<F: Future> {
     call: Option<Pin<Box<F>>>,
     detacher: Detacher,
+    spawn: fn(&Detacher, Pin<Box<F>>),
 }
 
-impl<F: Future + Send + 'static> Future for Detached<F> {
+impl<F: Future> Future for Detached<F> {
     type Output = F::Output;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
@@ -63,11 +75,10 @@ impl<F: Future + Send + 'static> Future for Detached<F> {
     }
 }
 
-impl<F: Future + Send + 'static> Drop for Detached<F> {
+impl<F: Future> Drop for Detached<F> {
     fn drop(&mut self) {
         if let Some(call) = self.call.take() {
-            let Detacher { runtime, tracker } = &self.detacher;
-            tracker.spawn_on(async { drop(call.await) }, runtime);
+            (self.spawn)(&self.detacher, call);
         }
     }
 }

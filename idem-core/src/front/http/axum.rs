@@ -11,7 +11,7 @@ use crate::Error;
 /// use axum::Json;
 /// use axum::extract::Path;
 /// use axum::response::Response;
-/// use idem_core::http::{json, refusal};
+/// use idem_core::http::axum::{json, refusal};
 ///
 /// #[idem_core::idempotent(key = fields(order), on_error = doubt, map_err = refusal, with = json)]
 /// async fn charge(Path(order): Path<u64>, Json(cents): Json<u64>) -> Result<Json<String>, Response> {
@@ -25,24 +25,4 @@ pub fn refusal(error: Error) -> Response {
     Problem::Refused(error).into_response::<axum::body::Body>(false).map(axum::body::Body::new)
 }
 
-/// For `with`: stores a [`Json`](axum::Json) as the value inside it.
-#[allow(clippy::missing_errors_doc, reason = "they are serde's")]
-pub mod json {
-    use axum::Json;
-    use serde::{Deserialize, Deserializer, Serialize, Serializer};
-
-    /// Writes the value.
-    pub fn serialize<T: Serialize, S: Serializer>(
-        value: &Json<T>,
-        serializer: S,
-    ) -> Result<S::Ok, S::Error> {
-        value.0.serialize(serializer)
-    }
-
-    /// Reads the value.
-    pub fn deserialize<'de, T: Deserialize<'de>, D: Deserializer<'de>>(
-        deserializer: D,
-    ) -> Result<Json<T>, D::Error> {
-        T::deserialize(deserializer).map(Json)
-    }
-}
+json_module!(axum::Json);

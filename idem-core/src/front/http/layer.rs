@@ -1,24 +1,30 @@
-//! The tower layer, and the methods that set it up.
+//! The middleware's settings.
 
-use std::any::type_name_of_val;
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::request::Parts;
-use http::{HeaderName, Uri, response};
-use tower_layer::Layer;
+use http::{HeaderName, response};
 
 use super::header::IDEMPOTENCY_KEY;
-use super::rules::{Disposition, KeySource, Rules, Service};
-use super::service::Idempotency;
+use super::rules::{Disposition, KeySource, Rules};
+use super::service::Service;
 use crate::{Idem, OnError};
 
 /// Makes `POST` and `PATCH` run once for each caller and `Idempotency-Key`. It needs a tokio
 /// runtime.
-#[derive(Clone, Debug)]
+///
+/// `R` is the request in which it finds the caller. For actix-web, `actix::middleware` makes one.
 #[must_use]
-pub struct IdempotencyLayer(Rules);
+pub struct IdempotencyLayer<R = Parts> {
+    pub(super) rules: Rules,
+    pub(super) scope: Arc<Scope<R>>,
+}
 
+type Scope<R> = dyn Fn(&R) -> Option<String> + Send + Sync;
+
+#[cfg(feature = "http")]
 impl IdempotencyLayer {
     /// `scope` names the caller, so that one is never given another's response. A request for which
     /// it gives `None`, or an empty name, is refused. Only a hash of the name is stored.
@@ -29,12 +35,27 @@ impl IdempotencyLayer {
         scope: impl Fn(&Parts) -> Option<String> + Send + Sync + 'static,
         on_error: OnError,
     ) -> Self {
-        let own_crate = type_name_of_val(&scope).split("::").next().unwrap_or_default();
-        Self(Rules {
+        Self::of(idem, scope, on_error)
+    }
+
+    /// Says where the whole URI is, for a router that cuts a prefix off it. axum 0.8 needs no such help,
+    /// and any other axum must have it.
+    pub fn uri(mut self, uri: impl Fn(&Parts) -> http::Uri + Send + Sync + 'static) -> Self {
+        self.rules.uri = Some(Arc::new(uri));
+        self
+    }
+}
+
+impl<R> IdempotencyLayer<R> {
+    pub(super) fn of<F>(idem: Idem, scope: F, on_error: OnError) -> Self
+    where
+        F: Fn(&R) -> Option<String> + Send + Sync + 'static,
+    {
+        let rules = Rules {
             idem,
-            scope: Arc::new(scope),
-            service: Service::Crate(own_crate),
+            service: Service::with_scope::<F>(),
             key_source: KeySource::Header(IDEMPOTENCY_KEY.clone()),
+            #[cfg(feature = "http")]
             uri: None,
             compared_headers: Vec::new(),
             fingerprint: None,
@@ -47,46 +68,52 @@ impl IdempotencyLayer {
             rerun_within: None,
             allow_keyless: false,
             max_request_size: 2 << 20,
-        })
+        };
+        Self { rules, scope: Arc::new(scope) }
     }
 
     /// How long a response is replayed, after which its key is new again. The default is 24 hours.
     pub fn ttl(self, ttl: Duration) -> Self {
-        Self(Rules { ttl, ..self.0 })
+        Self { rules: Rules { ttl, ..self.rules }, ..self }
     }
 
     /// Waits this long for a running duplicate, instead of answering 409 at once.
     pub fn wait(self, wait: Duration) -> Self {
-        Self(Rules { wait, ..self.0 })
+        Self { rules: Rules { wait, ..self.rules }, ..self }
     }
 
     /// Runs an in-doubt request again, at most this long after its first attempt. It is safe only
     /// for handlers made of idempotent steps.
     pub fn rerun_within(self, window: Duration) -> Self {
-        Self(Rules { rerun_within: Some(window), ..self.0 })
+        Self { rules: Rules { rerun_within: Some(window), ..self.rules }, ..self }
     }
 
     /// Says that every effect of the handlers is under the attribute or in one transaction. A retry then
     /// runs a handler again after any failure or crash, until the `ttl` has passed, and each step
     /// decides for itself.
     pub fn idempotent_steps(self) -> Self {
-        Self(Rules { has_idempotent_steps: true, ..self.0 })
+        Self { rules: Rules { has_idempotent_steps: true, ..self.rules }, ..self }
     }
 
     /// Stores a handler's 4xx too, as Stripe and the IETF draft do. 409, 425 and 429 still free the key.
     pub fn store_client_errors(self) -> Self {
-        Self(Rules { stores_client_errors: true, ..self.0 })
+        Self { rules: Rules { stores_client_errors: true, ..self.rules }, ..self }
     }
 
     /// Gives this service keys of its own, so that a caller can use one key at several services on a
     /// store. Adding or changing the name makes every key new.
     pub fn service(self, name: impl Into<String>) -> Self {
-        Self(Rules { service: Service::Named(name.into()), ..self.0 })
+        Self { rules: Rules { service: Service::Named(name.into()), ..self.rules }, ..self }
     }
 
     /// Takes the key from another header, such as `webhook-id`.
-    pub fn key_header(self, name: HeaderName) -> Self {
-        Self(Rules { key_source: KeySource::Header(name), ..self.0 })
+    ///
+    /// # Panics
+    ///
+    /// If that is not a header's name.
+    pub fn key_header(self, name: impl AsRef<str>) -> Self {
+        let name = header_name(name.as_ref());
+        Self { rules: Rules { key_source: KeySource::Header(name), ..self.rules }, ..self }
     }
 
     /// Takes the key from the request's head and body, as from the id of a webhook's event.
@@ -94,12 +121,16 @@ impl IdempotencyLayer {
         self,
         find: impl Fn(&Parts, &[u8]) -> Option<String> + Send + Sync + 'static,
     ) -> Self {
-        Self(Rules { key_source: KeySource::Body(Arc::new(find)), ..self.0 })
+        Self { rules: Rules { key_source: KeySource::Body(Arc::new(find)), ..self.rules }, ..self }
     }
 
     /// Refuses a retry that differs in this header, such as `Api-Version`. It may be repeated.
-    pub fn compare_header(mut self, name: HeaderName) -> Self {
-        self.0.compared_headers.push(name);
+    ///
+    /// # Panics
+    ///
+    /// If that is not a header's name.
+    pub fn compare_header(mut self, name: impl AsRef<str>) -> Self {
+        self.rules.compared_headers.push(header_name(name.as_ref()));
         self
     }
 
@@ -109,7 +140,7 @@ impl IdempotencyLayer {
         self,
         fingerprint: impl Fn(&Parts, &[u8]) -> Option<Vec<u8>> + Send + Sync + 'static,
     ) -> Self {
-        Self(Rules { fingerprint: Some(Arc::new(fingerprint)), ..self.0 })
+        Self { rules: Rules { fingerprint: Some(Arc::new(fingerprint)), ..self.rules }, ..self }
     }
 
     /// Judges each response by its head and its body, for a protocol such as GraphQL that fails with a
@@ -118,30 +149,33 @@ impl IdempotencyLayer {
         self,
         judge: impl Fn(&response::Parts, &[u8]) -> Option<Disposition> + Send + Sync + 'static,
     ) -> Self {
-        Self(Rules { judge: Some(Arc::new(judge)), ..self.0 })
-    }
-
-    /// Says where the whole URI is, for a router that cuts a prefix off it. axum 0.8 needs no such help,
-    /// and any other axum must have it.
-    pub fn uri(self, uri: impl Fn(&Parts) -> Uri + Send + Sync + 'static) -> Self {
-        Self(Rules { uri: Some(Arc::new(uri)), ..self.0 })
+        Self { rules: Rules { judge: Some(Arc::new(judge)), ..self.rules }, ..self }
     }
 
     /// Lets a request with no `Idempotency-Key` through, unguarded, instead of answering 400.
     pub fn allow_keyless(self) -> Self {
-        Self(Rules { allow_keyless: true, ..self.0 })
+        Self { rules: Rules { allow_keyless: true, ..self.rules }, ..self }
     }
 
     /// The largest request body, in bytes. The default is 2 MiB.
     pub fn max_request_size(self, bytes: usize) -> Self {
-        Self(Rules { max_request_size: bytes, ..self.0 })
+        Self { rules: Rules { max_request_size: bytes, ..self.rules }, ..self }
     }
 }
 
-impl<S> Layer<S> for IdempotencyLayer {
-    type Service = Idempotency<S>;
+fn header_name(name: &str) -> HeaderName {
+    name.parse().unwrap_or_else(|_| panic!("{name:?} is not the name of a header"))
+}
 
-    fn layer(&self, inner: S) -> Idempotency<S> {
-        Idempotency { inner, rules: Arc::new(self.0.clone()) }
+impl<R> Clone for IdempotencyLayer<R> {
+    fn clone(&self) -> Self {
+        Self { rules: self.rules.clone(), scope: self.scope.clone() }
+    }
+}
+
+impl<R> fmt::Debug for IdempotencyLayer<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut layer = f.debug_struct("IdempotencyLayer");
+        layer.field("on_error", &self.rules.on_error).finish_non_exhaustive()
     }
 }

@@ -18,36 +18,49 @@ use serde_json::value::RawValue;
 const MAX_DEPTH: u8 = 32;
 const MAX_PARTS: usize = 1000;
 
-fn parse(headers: &HeaderMap) -> Option<Mime> {
-    headers.get(CONTENT_TYPE)?.to_str().ok()?.parse().ok()
+/// A request's `Content-Type`.
+pub(super) enum MediaType<'a> {
+    Parsed(Mime),
+    /// It is empty if there is none.
+    Other(&'a [u8]),
 }
 
-/// The media type, without the parameters that a client may pick anew for a retry.
-pub(super) fn media_type(headers: &HeaderMap) -> Vec<u8> {
-    let Some(mime) = parse(headers) else {
-        return headers.get(CONTENT_TYPE).map(|value| value.as_bytes().into()).unwrap_or_default();
-    };
-    let kept =
-        mime.params().filter(|(name, value)| *name != mime::BOUNDARY && *value != mime::UTF_8);
-    let mut parts: Vec<_> = kept.map(|(name, value)| format!("{name}={value}")).collect();
-    parts.sort_unstable();
-    format!("{};{}", mime.essence_str(), parts.join(";")).into()
-}
-
-pub(super) fn of(headers: &HeaderMap, body: &Bytes) -> Option<Vec<u8>> {
-    let (mime, mut out) = (parse(headers)?, Vec::with_capacity(body.len()));
-    if mime.subtype() == mime::JSON || mime.suffix() == Some(mime::JSON) {
-        json(serde_json::from_slice(body).ok()?, MAX_DEPTH, &mut out)?;
-    } else if mime.subtype() == mime::WWW_FORM_URLENCODED {
-        form(body, &mut out);
-    } else if mime.type_() == mime::MULTIPART {
-        // The whole body is here, so the parser never waits.
-        multipart(mime.get_param(mime::BOUNDARY)?.as_str(), body.clone(), &mut out)
-            .now_or_never()??;
-    } else {
-        return None;
+impl<'a> MediaType<'a> {
+    pub(super) fn of(headers: &'a HeaderMap) -> Self {
+        let Some(value) = headers.get(CONTENT_TYPE) else { return Self::Other(b"") };
+        let mime = value.to_str().ok().and_then(|text| text.parse().ok());
+        mime.map_or(Self::Other(value.as_bytes()), Self::Parsed)
     }
-    Some(out)
+
+    /// Leaves out the parameters that a client may pick anew for a retry.
+    pub(super) fn to_compare(&self) -> Vec<u8> {
+        let mime = match self {
+            Self::Parsed(mime) => mime,
+            Self::Other(bytes) => return bytes.to_vec(),
+        };
+        let kept =
+            mime.params().filter(|(name, value)| *name != mime::BOUNDARY && *value != mime::UTF_8);
+        let mut parts: Vec<_> = kept.map(|(name, value)| format!("{name}={value}")).collect();
+        parts.sort_unstable();
+        [mime.essence_str(), ";", &parts.join(";")].concat().into()
+    }
+
+    pub(super) fn meaning(&self, body: &Bytes) -> Option<Vec<u8>> {
+        let Self::Parsed(mime) = self else { return None };
+        let mut out = Vec::with_capacity(body.len());
+        if mime.subtype() == mime::JSON || mime.suffix() == Some(mime::JSON) {
+            json(serde_json::from_slice(body).ok()?, MAX_DEPTH, &mut out)?;
+        } else if mime.subtype() == mime::WWW_FORM_URLENCODED {
+            form(body, &mut out);
+        } else if mime.type_() == mime::MULTIPART {
+            // The whole body is here, so the parser never waits.
+            multipart(mime.get_param(mime::BOUNDARY)?.as_str(), body.clone(), &mut out)
+                .now_or_never()??;
+        } else {
+            return None;
+        }
+        Some(out)
+    }
 }
 
 /// Appends `bytes` so that it is clear where they end.

@@ -1,6 +1,9 @@
-//! `Idempotency-Key` for HTTP: a tower layer that replays the whole response.
+//! `Idempotency-Key` for HTTP and gRPC: a middleware that replays the whole response.
+//!
+//! It is a tower layer for axum and tonic, and a middleware for actix-web. The rules are the same.
 //!
 //! ```
+//! # #[cfg(feature = "http")] {
 //! use axum::{Router, routing::post};
 //! use idem_core::Idem;
 //! use idem_core::http::{IdempotencyLayer, OnError};
@@ -16,6 +19,7 @@
 //! let app: Router = Router::new()
 //!     .route("/checkout", post(async || "paid"))
 //!     .layer(IdempotencyLayer::new(idem, caller, OnError::Doubt));
+//! # }
 //! # Ok::<_, idem_core::Error>(())
 //! ```
 //!
@@ -24,9 +28,37 @@
 //! [`Idem::flush_async`](crate::Idem::flush_async) after the server: it waits for the handlers
 //! whose clients hung up. `docs/http.md` lists every answer.
 
+/// Makes the module `json`, for a framework's own `Json` wrapper.
+macro_rules! json_module {
+    ($($json:ident)::+) => {
+        /// For `with`: stores a `Json` as the value inside it.
+        #[allow(clippy::missing_errors_doc, reason = "they are serde's")]
+        pub mod json {
+            use ::$($json)::+;
+            use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+            /// Writes the value.
+            pub fn serialize<T: Serialize, S: Serializer>(
+                value: &Json<T>,
+                serializer: S,
+            ) -> Result<S::Ok, S::Error> {
+                value.0.serialize(serializer)
+            }
+
+            /// Reads the value.
+            pub fn deserialize<'de, T: Deserialize<'de>, D: Deserializer<'de>>(
+                deserializer: D,
+            ) -> Result<Json<T>, D::Error> {
+                T::deserialize(deserializer).map(Json)
+            }
+        }
+    };
+}
+
+// These know no framework.
 mod body;
+mod exchange;
 mod grpc;
-mod handler;
 mod header;
 mod layer;
 mod meaning;
@@ -35,9 +67,18 @@ mod rules;
 mod service;
 pub(crate) mod stored;
 
+#[cfg(feature = "actix-web-4")]
+pub mod actix;
+#[cfg(feature = "http")]
+pub mod axum;
+#[cfg(feature = "tonic-0_14")]
+pub mod tonic;
+#[cfg(feature = "http")]
+mod tower;
+
 pub use self::body::Body;
-pub use self::handler::{json, refusal};
 pub use self::layer::IdempotencyLayer;
 pub use self::rules::Disposition;
-pub use self::service::Idempotency;
+#[cfg(feature = "http")]
+pub use self::tower::Idempotency;
 pub use crate::OnError;

@@ -14,8 +14,15 @@ pub(super) enum Problem {
     UnknownCaller,
     TooLarge(usize),
     BrokenBody,
+    #[cfg_attr(not(feature = "http"), expect(dead_code, reason = "only axum hides it"))]
     UnknownUri,
     Refused(Error),
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        Self::Refused(error)
+    }
 }
 
 impl Problem {
@@ -81,6 +88,12 @@ impl Problem {
                     "The response cannot be replayed",
                     "The request took effect, but its response was not kept. Do not retry with a new key.",
                 ),
+                ErrorKind::Changed | ErrorKind::BadKey | ErrorKind::NoStore => (
+                    Status::INTERNAL_SERVER_ERROR,
+                    "misconfigured",
+                    "The service cannot guard this request",
+                    "Nothing was done. Its operator must look at its log.",
+                ),
                 _ => (
                     Status::SERVICE_UNAVAILABLE,
                     "unavailable",
@@ -100,7 +113,8 @@ impl Problem {
     }
 
     /// The code and the message for a gRPC client.
-    fn to_grpc(&self) -> (u16, String) {
+    pub(super) fn into_grpc(self) -> (u16, String) {
+        self.log();
         let (status, name, title, detail) = self.describe();
         let code = match (status.as_u16(), name) {
             _ if self.may_pass() => 14,
@@ -124,11 +138,11 @@ impl Problem {
     }
 
     pub(super) fn into_response<B>(self, is_grpc: bool) -> Response<Body<B>> {
-        self.log();
         if is_grpc {
-            let (code, text) = self.to_grpc();
+            let (code, text) = self.into_grpc();
             return grpc::refusal(code, &text);
         }
+        self.log();
         let (status, name, title, detail) = self.describe();
         let kind = format!("urn:idem:problem:{name}");
         let mut json =

@@ -1,27 +1,29 @@
-//! The layer's settings, and what they make of a request and of a response.
+//! What the settings make of a request and of a response.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderName, Method, StatusCode, Uri, request, response};
+use http::{HeaderMap, HeaderName, StatusCode, Uri, request, response};
 
 use super::body::{Body, Rest};
+use super::meaning::MediaType;
 use super::problem::Problem;
+use super::service::Service;
 use super::{grpc, header, meaning};
 use crate::{Effect, Idem, Key, OnError};
 
-type OfHead<T> = Arc<dyn Fn(&request::Parts) -> T + Send + Sync>;
+#[cfg(feature = "http")]
+type FindUri = Arc<dyn Fn(&request::Parts) -> Uri + Send + Sync>;
 type OfRequest<T> = Arc<dyn Fn(&request::Parts, &[u8]) -> Option<T> + Send + Sync>;
 type Judge = Arc<dyn Fn(&response::Parts, &[u8]) -> Option<Disposition> + Send + Sync>;
 
 #[derive(Clone)]
 pub(super) struct Rules {
     pub(super) idem: Idem,
-    pub(super) scope: OfHead<Option<String>>,
     pub(super) service: Service,
     pub(super) key_source: KeySource,
-    pub(super) uri: Option<OfHead<Uri>>,
+    #[cfg(feature = "http")]
+    pub(super) uri: Option<FindUri>,
     pub(super) compared_headers: Vec<HeaderName>,
     pub(super) fingerprint: Option<OfRequest<Vec<u8>>>,
     pub(super) judge: Option<Judge>,
@@ -35,13 +37,11 @@ pub(super) struct Rules {
     pub(super) max_request_size: usize,
 }
 
-/// What tells this service from another on the same store.
-#[derive(Clone)]
-pub(super) enum Service {
-    /// The name of its crate, which is compared.
-    Crate(&'static str),
-    /// A name that the program gave, which is in the key.
-    Named(String),
+/// What a request's head says of its key.
+pub(super) struct Claim {
+    caller: Option<String>,
+    /// `None` if the key is in the body.
+    key: Option<String>,
 }
 
 #[derive(Clone)]
@@ -63,31 +63,33 @@ pub enum Disposition {
 }
 
 impl Rules {
-    /// Whether a request may be guarded, as far as can be told before its body is read.
-    pub(super) fn may_guard(&self, head: &request::Parts) -> Result<bool, Problem> {
-        match &self.key_source {
-            _ if !matches!(head.method, Method::POST | Method::PATCH) => Ok(false),
-            KeySource::Header(_) => self.key(head, &[]).map(|key| key.is_some()),
-            KeySource::Body(_) => Ok(true),
-        }
+    pub(super) fn guards(method: &str) -> bool {
+        matches!(method, "POST" | "PATCH")
     }
 
-    /// The caller and the client's key, or `None` for a request that passes through.
-    fn key(&self, head: &request::Parts, body: &[u8]) -> Result<Option<(String, String)>, Problem> {
-        let key = match &self.key_source {
-            KeySource::Header(name) => header::key(&head.headers, name)?.map(Into::into),
-            KeySource::Body(find) => find(head, body).filter(|key| !key.trim().is_empty()),
+    /// Returns `None` for a request that passes through.
+    pub(super) fn claim(
+        &self,
+        headers: &HeaderMap,
+        caller: impl FnOnce() -> Option<String>,
+    ) -> Result<Option<Claim>, Problem> {
+        let caller = || caller().filter(|caller| !caller.is_empty());
+        let KeySource::Header(name) = &self.key_source else {
+            return Ok(Some(Claim { caller: caller(), key: None }));
         };
-        let Some(key) = key else {
-            return if self.allow_keyless { Ok(None) } else { Err(Problem::MissingKey) };
-        };
-        let scope = (self.scope)(head).filter(|scope| !scope.is_empty());
-        Ok(Some((scope.ok_or(Problem::UnknownCaller)?, key)))
+        let Some(key) = self.required(header::key(headers, name)?)? else { return Ok(None) };
+        let caller = caller().ok_or(Problem::UnknownCaller)?;
+        Ok(Some(Claim { caller: Some(caller), key: Some(key.into()) }))
+    }
+
+    fn required<K>(&self, key: Option<K>) -> Result<Option<K>, Problem> {
+        if key.is_some() || self.allow_keyless { Ok(key) } else { Err(Problem::MissingKey) }
     }
 
     /// The effect that a request for `uri` asks for, if any, once its body has been read.
     pub(super) fn effect<B>(
         &self,
+        claim: Claim,
         head: &request::Parts,
         uri: &Uri,
         body: &Body<B>,
@@ -97,10 +99,15 @@ impl Rules {
             Rest::Unread(_) => return Err(Problem::TooLarge(self.max_request_size)),
             Rest::Failed(_) => return Err(Problem::BrokenBody),
         };
-        let Some((scope, key)) = self.key(head, body)? else { return Ok(None) };
+        let key = match &self.key_source {
+            KeySource::Header(_) => claim.key,
+            KeySource::Body(find) => find(head, body).filter(|key| !key.trim().is_empty()),
+        };
+        let Some(key) = self.required(key)? else { return Ok(None) };
+        let scope = claim.caller.ok_or(Problem::UnknownCaller)?;
         let (named, unnamed) = match &self.service {
             Service::Named(name) => (Some(name), ""),
-            Service::Crate(name) => (None, *name),
+            Service::Unnamed(signs) => (None, &**signs),
         };
         // A scope is often a credential.
         let key = Key::builder("http")
@@ -111,15 +118,16 @@ impl Rules {
         let target =
             [head.method.as_str(), " ", uri.path(), "?", uri.query().unwrap_or_default()].concat();
         let own = self.fingerprint.as_ref().and_then(|fingerprint| fingerprint(head, body));
-        let meaning = own.or_else(|| meaning::of(&head.headers, body));
-        let mut effect = Effect::new(key.build().map_err(Problem::Refused)?)
+        let media_type = MediaType::of(&head.headers);
+        let meaning = own.or_else(|| media_type.meaning(body));
+        let mut effect = Effect::new(key.build()?)
             .store(&self.idem)
             .ttl(self.ttl)
             .wait(self.wait)
             .check_bytes("target", target.as_bytes())
             .check_meaning("body", body, meaning.as_deref())
-            .check_bytes("type", &meaning::media_type(&head.headers))
-            .check_bytes("crate", unnamed.as_bytes());
+            .check_bytes("type", &media_type.to_compare())
+            .check_bytes("service", unnamed.as_bytes());
         for name in &self.compared_headers {
             let mut values = Vec::new();
             head.headers
@@ -152,7 +160,7 @@ impl Rules {
         })
     }
 
-    fn by_status(&self, status: StatusCode) -> Disposition {
+    pub(super) fn by_status(&self, status: StatusCode) -> Disposition {
         match status.as_u16() {
             // After a 101, the work goes on where the layer cannot see it. 499 is a client that left.
             100..200 | 408 | 499 | 502 | 504 => Disposition::Doubt,
@@ -163,11 +171,5 @@ impl Rules {
             _ if self.on_error == OnError::Release => Disposition::Release,
             _ => Disposition::Doubt,
         }
-    }
-}
-
-impl fmt::Debug for Rules {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Rules").field("on_error", &self.on_error).finish_non_exhaustive()
     }
 }

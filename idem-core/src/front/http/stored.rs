@@ -25,25 +25,19 @@ pub(super) struct Stored {
 
 impl Stored {
     pub(super) fn new<B>(head: &Parts, body: &Body<B>) -> Self {
-        let kept = |headers| {
-            Headers(
-                replayable(headers).map(|(name, value)| (name.clone(), value.clone())).collect(),
-            )
-        };
         Self {
             status: Status(head.status),
-            headers: kept(&head.headers),
+            headers: Headers::of(&head.headers),
             body: Text(body.read.clone()),
-            trailers: body.trailers.as_deref().map(kept).unwrap_or_default(),
+            trailers: body.trailers.as_deref().map(Headers::of).unwrap_or_default(),
         }
     }
 
     pub(super) fn into_replay<B>(self) -> Response<Body<B>> {
-        let trailers =
-            (!self.trailers.is_empty()).then(|| Box::new(self.trailers.0.into_iter().collect()));
+        let trailers = (!self.trailers.is_empty()).then(|| Box::new(self.trailers.into()));
         let mut response = Response::new(Body::whole(self.body.0, trailers));
         *response.status_mut() = self.status.0;
-        *response.headers_mut() = self.headers.0.into_iter().collect();
+        *response.headers_mut() = self.headers.into();
         response.headers_mut().insert(&REPLAYED, HeaderValue::from_static("true"));
         response
     }
@@ -70,14 +64,24 @@ impl TryFrom<u16> for Status {
 /// Pairs of a name and a value.
 #[derive(Default, Deserialize)]
 #[serde(try_from = "Vec<(Bytes, Bytes)>")]
-struct Headers(Vec<(HeaderName, HeaderValue)>);
+pub(super) struct Headers(Vec<(HeaderName, HeaderValue)>);
 
 impl Headers {
     /// A `HeaderMap` panics not far beyond this.
     const MOST: usize = 20_000;
 
+    pub(super) fn of(headers: &HeaderMap) -> Self {
+        Self(replayable(headers).map(|(name, value)| (name.clone(), value.clone())).collect())
+    }
+
     fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+}
+
+impl From<Headers> for HeaderMap {
+    fn from(headers: Headers) -> Self {
+        headers.0.into_iter().collect()
     }
 }
 

@@ -1,4 +1,4 @@
-//! One request, from its key to its stored response.
+//! The middleware as a tower layer, for axum, tonic and any other service over `http` types.
 
 use std::any::{TypeId, type_name};
 use std::mem;
@@ -10,20 +10,29 @@ use axum::extract::OriginalUri;
 use bytes::Bytes;
 use http::request::Parts;
 use http::{Request, Response, Uri};
+use tower_layer::Layer;
 use tower_service::Service;
 
-use super::body::{Body, BoxError, Rest};
-use super::grpc;
+use super::body::{Body, BoxError};
+use super::exchange::Admission;
 use super::problem::Problem;
-use super::rules::{Disposition, Rules};
-use super::stored::Stored;
-use crate::{Concluding, Reservation, Reserved};
+use super::rules::Rules;
+use super::{IdempotencyLayer, grpc};
+use crate::Reservation;
 
-/// The service that [`IdempotencyLayer`](super::IdempotencyLayer) makes.
+/// The service that [`IdempotencyLayer`] makes.
 #[derive(Clone, Debug)]
 pub struct Idempotency<S> {
-    pub(super) inner: S,
-    pub(super) rules: Arc<Rules>,
+    inner: S,
+    layer: Arc<IdempotencyLayer>,
+}
+
+impl<S> Layer<S> for IdempotencyLayer {
+    type Service = Idempotency<S>;
+
+    fn layer(&self, inner: S) -> Idempotency<S> {
+        Idempotency { inner, layer: Arc::new(self.clone()) }
+    }
 }
 
 impl<S, In, Out> Service<Request<In>> for Idempotency<S>
@@ -44,45 +53,36 @@ where
 
     fn call(&mut self, request: Request<In>) -> Self::Future {
         let (head, body) = request.into_parts();
+        let IdempotencyLayer { rules, scope } = &*self.layer;
         let is_grpc = grpc::is_spoken(&head.headers);
-        let refuse = move |problem: Problem| problem.into_response(is_grpc);
-        match self.rules.may_guard(&head) {
-            Ok(true) => {}
-            Ok(false) => {
+        let is_guarded = Rules::guards(head.method.as_str());
+        let claim = is_guarded.then(|| rules.claim(&head.headers, || scope(&head)));
+        let claim = match claim.unwrap_or(Ok(None)) {
+            Ok(Some(claim)) => claim,
+            Ok(None) => {
                 let response = self.inner.call(Request::from_parts(head, Body::untouched(body)));
                 return Box::pin(async { Ok(response.await?.map(Body::untouched)) });
             }
-            Err(problem) => return Box::pin(async move { Ok(refuse(problem)) }),
-        }
+            Err(problem) => return Box::pin(async move { Ok(problem.into_response(is_grpc)) }),
+        };
         // The service that was polled ready is the one that must be called.
         let fresh = self.inner.clone();
-        let (mut inner, rules) = (mem::replace(&mut self.inner, fresh), self.rules.clone());
+        let (mut inner, layer) = (mem::replace(&mut self.inner, fresh), self.layer.clone());
         Box::pin(async move {
+            let rules = &layer.rules;
             let body = Body::buffer(body, rules.max_request_size).await;
-            let effect =
-                whole_uri::<In>(&rules, &head).and_then(|uri| rules.effect(&head, &uri, &body));
-            let refusal = |error| refuse(Problem::Refused(error));
-            let (effect, detacher) = match (effect, rules.idem.detacher()) {
-                (Ok(Some(effect)), Ok(detacher)) => (effect, detacher),
-                (Ok(None), _) => {
-                    return Ok(inner
-                        .call(Request::from_parts(head, body))
-                        .await?
-                        .map(Body::untouched));
-                }
-                (Err(problem), _) => return Ok(refuse(problem)),
-                (_, Err(error)) => return Ok(refusal(error)),
+            let admission = match whole_uri::<In>(rules, &head) {
+                Ok(uri) => rules.admit(claim, &head, &uri, &body),
+                Err(problem) => return Ok(problem.into_response(is_grpc)),
             };
-            match effect.reserve().await {
-                Ok(Reserved::Held(reservation)) => {
-                    detacher
-                        .detach(handle(rules, reservation, inner, Request::from_parts(head, body)))
-                        .await
+            let request = Request::from_parts(head, body);
+            match admission.await {
+                Ok(Admission::Pass) => Ok(inner.call(request).await?.map(Body::untouched)),
+                Ok(Admission::Replay(stored)) => Ok(stored.into_replay()),
+                Ok(Admission::Run(reservation, detacher)) => {
+                    detacher.detach(handle(layer, reservation, inner, request)).await
                 }
-                Ok(Reserved::Replay(replay)) => {
-                    Ok(replay.value().map_or_else(refusal, Stored::into_replay))
-                }
-                Err(error) => Ok(refusal(error)),
+                Err(problem) => Ok(problem.into_response(is_grpc)),
             }
         })
     }
@@ -103,7 +103,7 @@ fn whole_uri<In: 'static>(rules: &Rules, head: &Parts) -> Result<Uri, Problem> {
 
 /// Runs the handler, and stores its response before a byte of it is sent.
 async fn handle<S, In, Out>(
-    rules: Arc<Rules>,
+    layer: Arc<IdempotencyLayer>,
     reservation: Reservation,
     mut inner: S,
     mut request: Request<In>,
@@ -116,7 +116,7 @@ where
     let result = reservation.enter(async move { inner.call(request).await }).await;
     let (concluding, result) = match result {
         Ok(response) => {
-            let (concluding, response) = conclude(&rules, reservation, response).await;
+            let (concluding, response) = layer.rules.conclude(reservation, response).await;
             (concluding, Ok(response))
         }
         // A service's error, such as a timeout's, says nothing of how far the handler got.
@@ -124,26 +124,4 @@ where
     };
     concluding.await;
     result
-}
-
-async fn conclude<B>(
-    rules: &Rules,
-    reservation: Reservation,
-    response: Response<B>,
-) -> (Concluding, Response<Body<B>>)
-where
-    B: http_body::Body<Data = Bytes, Error: Into<BoxError>>,
-{
-    let (head, body) = response.into_parts();
-    let body = match rules.disposition_by_head(&head) {
-        Some(Disposition::Release | Disposition::Doubt) => Body::untouched(body),
-        _ => Body::buffer(body, rules.idem.max_value_size()).await,
-    };
-    let concluding = match (rules.disposition(&head, &body), &body.rest) {
-        (Disposition::Release, _) => reservation.release(),
-        (Disposition::Doubt, _) | (_, Rest::Failed(_)) => reservation.doubt(),
-        (Disposition::Store, Rest::End) => reservation.complete(&Stored::new(&head, &body)),
-        (Disposition::Store, Rest::Unread(_)) => reservation.complete_oversized(),
-    };
-    (concluding, Response::from_parts(head, body))
 }
