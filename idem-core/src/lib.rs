@@ -19,6 +19,8 @@ pub mod store {
 }
 
 pub use self::engine::admin;
+#[cfg(feature = "agent")]
+pub use self::front::agent;
 #[doc(hidden)]
 pub use self::front::attribute as __private;
 pub use self::front::effect;

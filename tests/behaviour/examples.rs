@@ -31,6 +31,7 @@ fn payouts_skips_recovers_and_pays_after_being_killed() {
     assert!(output.ends_with("the bank made 6 transfers to 6 sellers\n"), "{output}");
 }
 
+#[cfg(feature = "agent")]
 #[test]
 fn the_agent_is_told_what_is_done_and_what_may_have_happened() {
     let output = run(&mut example("agent"));

@@ -1,16 +1,18 @@
-//! The back ends and the HTTP layer use only the public API. Here they are compiled outside
+//! The back ends, the HTTP layer and the agent's guard use only the public API. Here they are compiled outside
 //! idem-core, where nothing else is in reach.
 #![allow(unreachable_pub, unused_imports, dead_code, reason = "only idem-core exports them")]
 #![allow(clippy::module_inception)]
 
+#[path = "../../idem-core/src/front/agent/mod.rs"]
+mod agent;
 #[path = "../../idem-core/src/back/mod.rs"]
 mod back;
 #[path = "../../idem-core/src/front/http/mod.rs"]
 mod layer;
 
 pub use idem_core::{
-    Advice, Concluding, Detacher, Effect, Error, ErrorKind, Idem, Key, KeyHash, OnError,
-    Reservation, Reserved, store, tx,
+    Advice, Attempt, Concluding, Detacher, Effect, Error, ErrorKind, Idem, Key, KeyHash, OnError,
+    Record, Reservation, Reserved, State, admin, store, tx,
 };
 
 #[test]

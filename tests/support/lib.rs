@@ -201,8 +201,10 @@ pub fn example(name: &str) -> PathBuf {
 }
 
 /// Compiles the manual's examples. idem-core's own docs hold the README and the attribute's page.
-#[cfg(all(doctest, feature = "frameworks", feature = "postgres"))]
+#[cfg(all(doctest, feature = "frameworks", feature = "mcp", feature = "postgres"))]
 mod manual {
+    #[doc = include_str!("../../docs/agents.md")]
+    mod agents {}
     #[doc = include_str!("../../docs/deploys.md")]
     mod deploys {}
     #[doc = include_str!("../../docs/doubts.md")]

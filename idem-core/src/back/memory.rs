@@ -14,7 +14,7 @@ use crate::store::{
 type Millis = u64;
 
 /// What an entry adds to a row's data.
-const TRAILER: usize = 64;
+const TRAILER: usize = 65;
 
 /// One shard for each first byte of a key. A sweep locks one at a time, so it is short, and most
 /// callers never meet it.
@@ -42,10 +42,12 @@ struct Shard {
     /// Sweeping whenever the shard has doubled keeps memory level however fast rows expire, and
     /// spreads the cost of a sweep over as many inserts.
     sweep_at: usize,
+    /// How many of its rows are unsettled, so that a scan for those can pass over the rest.
+    unsettled: usize,
 }
 
-/// A row's data, then its key, its version, and when it was written and expires. As one allocation
-/// it keeps the table small, and a lookup in a large store misses the cache once less.
+/// A row's data, then its key, its version, when it was written and expires, and whether it is
+/// unsettled. As one allocation it keeps the table small, and a lookup in a large store misses the cache once less.
 struct Entry(Box<[u8]>);
 
 impl Entry {
@@ -58,6 +60,7 @@ impl Entry {
         bytes.extend_from_slice(write.version.as_bytes());
         bytes.extend_from_slice(&now.to_ne_bytes());
         bytes.extend_from_slice(&expires_at.to_ne_bytes());
+        bytes.push(write.unsettled.into());
         Self(bytes.into())
     }
 
@@ -78,6 +81,10 @@ impl Entry {
         Millis::from_ne_bytes(self.trailer(56))
     }
 
+    fn is_unsettled(&self) -> bool {
+        self.trailer(64) == [1]
+    }
+
     #[inline]
     fn row(&self) -> Row {
         let (written_at, data) =
@@ -92,6 +99,7 @@ impl Memory {
             entries: HashTable::with_capacity(16),
             next_expiry: Millis::MAX,
             sweep_at: 0,
+            unsettled: 0,
         };
         Self(Arc::new(Shared {
             shards: std::array::from_fn(|_| Alone(Mutex::new(shard()))),
@@ -147,14 +155,17 @@ impl Memory {
         expected: Option<Version>,
         now: Millis,
     ) -> Result<Applied, Entry> {
-        let (key, expires_at) = (new.key(), new.expires_at());
+        let (key, expires_at, is_unsettled) = (new.key(), new.expires_at(), new.is_unsettled());
         let mut shard = self.shard(key.as_bytes()[0]);
         match shard.entries.find_mut(self.spread(key), |entry| entry.key() == key) {
-            Some(entry) if expected == Some(entry.version()) => *entry = new,
+            Some(entry) if expected == Some(entry.version()) => {
+                shard.unsettled -= usize::from(std::mem::replace(entry, new).is_unsettled());
+            }
             None if expected.is_none() => self.insert(&mut shard, new, now)?,
             other => return Ok(Applied::Found(other.as_deref().map(Entry::row))),
         }
         shard.next_expiry = shard.next_expiry.min(expires_at);
+        shard.unsettled += usize::from(is_unsettled);
         Ok(Applied::Written)
     }
 
@@ -172,12 +183,20 @@ impl Memory {
         Ok(())
     }
 
-    /// One shard to a page.
+    /// A page ends with the first shard that has a row for it.
     pub(crate) fn scan_at(&self, scan: &Scan, now: Millis) -> Page {
-        let index = scan.cursor.iter().flatten().next().copied().unwrap_or(0);
-        let rows =
-            self.shard(index).entries.iter().map(|entry| (entry.key(), entry.row())).collect();
-        Page::new(now, rows, index.checked_add(1).map(|next| vec![next]))
+        let first = scan.cursor.iter().flatten().next().copied().unwrap_or(0);
+        for index in first..=u8::MAX {
+            let shard = self.shard(index);
+            if shard.entries.is_empty() || scan.unsettled && shard.unsettled == 0 {
+                continue;
+            }
+            let entries =
+                shard.entries.iter().filter(|entry| !scan.unsettled || entry.is_unsettled());
+            let rows = entries.map(|entry| (entry.key(), entry.row())).collect();
+            return Page::new(now, rows, index.checked_add(1).map(|next| vec![next]));
+        }
+        Page::new(now, Vec::new(), None)
     }
 
     pub(crate) fn purge_at(&self, limit: usize, now: Millis) -> usize {

@@ -21,6 +21,7 @@ struct Inner {
     source: Option<StoreError>,
     /// When a doubt will no longer stand in the way.
     passes_in: Option<Millis>,
+    differences: Vec<String>,
 }
 
 /// The cause of an [`Error`].
@@ -70,6 +71,7 @@ impl Error {
             record: None,
             source: None,
             passes_in: None,
+            differences: Vec::new(),
         }))
     }
 
@@ -99,6 +101,17 @@ impl Error {
     pub(crate) fn passing_in(mut self, span: Millis) -> Self {
         self.0.passes_in = Some(span);
         self
+    }
+
+    pub(crate) fn differing_in(mut self, names: Vec<String>) -> Self {
+        self.0.differences = names;
+        self
+    }
+
+    /// For a [`Mismatch`](ErrorKind::Mismatch), the arguments and members in which the call differs.
+    #[must_use]
+    pub fn differences(&self) -> &[String] {
+        &self.0.differences
     }
 
     /// What a queue worker should do with the message that led to this call.

@@ -1,6 +1,8 @@
 //! The front ends: the ways in which a program asks for an effect. Each is built on a
 //! [`Reservation`](crate::Reservation).
 
+#[cfg(feature = "agent")]
+pub mod agent;
 pub mod attribute;
 pub mod effect;
 #[cfg(any(feature = "http", feature = "actix-web-4"))]

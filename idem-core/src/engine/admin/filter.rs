@@ -12,6 +12,7 @@ use crate::store::Scan;
 #[must_use]
 pub struct Filter {
     state: Option<State>,
+    is_unsettled: bool,
     effect: Option<String>,
     /// Each name, with the JSON texts that its value may have.
     fields: Vec<(String, Vec<String>)>,
@@ -23,6 +24,11 @@ impl Filter {
     /// Only records in this state.
     pub fn state(self, state: State) -> Self {
         Self { state: Some(state), ..self }
+    }
+
+    /// Only records that are running or in doubt.
+    pub fn unsettled(self) -> Self {
+        Self { is_unsettled: true, ..self }
     }
 
     /// Only records of this effect.
@@ -51,7 +57,8 @@ impl Filter {
     }
 
     pub(super) fn scan(&self) -> Scan {
-        let unsettled = matches!(self.state, Some(State::Running | State::InDoubt));
+        let unsettled =
+            self.is_unsettled || matches!(self.state, Some(State::Running | State::InDoubt));
         Scan { unsettled, prefix: self.prefix.clone(), cursor: None }
     }
 
@@ -63,6 +70,7 @@ impl Filter {
         // A released key's row is only a fence. It says nothing of any effect.
         record.head().stage != Stage::Released
             && self.state.is_none_or(|state| record.state() == state)
+            && (!self.is_unsettled || record.head().stage.is_unsettled())
             && self.effect.as_ref().is_none_or(|name| record.effect() == name)
             && self.within.is_none_or(|age| Duration::from_millis(record.time_in_state()) <= age)
             && (self.prefix.is_empty() || record.key().to_string().starts_with(&self.prefix))

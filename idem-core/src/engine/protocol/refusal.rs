@@ -59,7 +59,8 @@ impl Refusal {
                         .collect::<Vec<_>>()
                         .join("`, `")
                 ),
-            ),
+            )
+            .differing_in(names),
             Self::Changed(why) => error(ErrorKind::Changed, &why),
             Self::Unvouched(names) => error(
                 ErrorKind::Changed,

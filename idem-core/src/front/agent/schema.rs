@@ -1,0 +1,214 @@
+//! Reads a call's arguments through its tool's input schema.
+//!
+//! Two calls are one effect only where the schema shows that they mean the same. Where a schema is too
+//! intricate to show that, the arguments count as they were written.
+
+use std::collections::BTreeMap;
+
+use jsonschema::Validator;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+
+use super::raw;
+
+/// A reference may lead back to itself.
+const MOST_REFERENCES: usize = 16;
+
+/// How many of the ways in which a call fails the schema are named, and in how many characters each.
+const MOST_FAULTS: (usize, usize) = (5, 300);
+
+/// Keywords that can give an object members which its `properties` do not list.
+const OPEN_ENDED: [&str; 9] = [
+    "$ref",
+    "additionalProperties",
+    "allOf",
+    "anyOf",
+    "dependentSchemas",
+    "if",
+    "oneOf",
+    "patternProperties",
+    "unevaluatedProperties",
+];
+
+pub(super) struct Schema {
+    root: Value,
+    /// It is missing for a schema that is not valid, or that refers to another document.
+    validator: Option<Validator>,
+}
+
+/// A call's arguments, once they have been read.
+pub(super) struct Arguments {
+    /// What the tool is given. An argument that needed no repair is just as the model wrote it.
+    pub(super) repaired: Box<RawValue>,
+    /// What they mean: the same, without any member that says no more than its absence would.
+    pub(super) meaning: Map<String, Value>,
+}
+
+impl Schema {
+    pub(super) fn new(root: Value) -> Self {
+        Self { validator: jsonschema::options().offline().build(&root).ok(), root }
+    }
+
+    pub(super) fn is(&self, schema: &Value) -> bool {
+        self.root == *schema
+    }
+
+    /// The arguments that it lists.
+    pub(super) fn names(&self) -> impl Iterator<Item = &String> {
+        self.resolve(&self.root)["properties"].as_object().into_iter().flat_map(Map::keys)
+    }
+
+    pub(super) fn is_secret(&self, name: &str) -> bool {
+        let property = &self.resolve(&self.root)["properties"][name];
+        [property, self.resolve(property)]
+            .iter()
+            .any(|it| it["writeOnly"] == true || it["format"] == "password")
+    }
+
+    /// The error says how the arguments fail the schema.
+    pub(super) fn read(&self, written: &BTreeMap<String, &RawValue>) -> Result<Arguments, String> {
+        let parse = |(name, json): (&String, &&RawValue)| {
+            Ok((name.clone(), serde_json::from_str(json.get())?))
+        };
+        let original: serde_json::Result<Map<_, _>> = written.iter().map(parse).collect();
+        let original = original.map_err(|error| error.to_string())?;
+        let mut value = Value::Object(original.clone());
+        self.repair(&self.root, &mut value);
+        self.validate(&value)?;
+
+        let members = value.as_object().into_iter().flatten().map(|(name, value)| {
+            (name, if original[name] == *value { written[name].to_owned() } else { raw(value) })
+        });
+        let repaired = raw(&members.collect::<BTreeMap<_, _>>());
+        self.drop_defaults(&self.root, &mut value);
+        let mut meaning = if let Value::Object(members) = value { members } else { Map::new() };
+        for (name, value) in meaning.iter_mut().filter(|(_, value)| has_lost_digits(value)) {
+            *value = written[name].get().into();
+        }
+        Ok(Arguments { repaired, meaning })
+    }
+
+    fn validate(&self, value: &Value) -> Result<(), String> {
+        let errors = self.validator.iter().flat_map(|validator| validator.iter_errors(value));
+        let faults = errors.take(MOST_FAULTS.0).map(|error| match error.instance_path().as_str() {
+            "" => format!("{:.*}", MOST_FAULTS.1, error.to_string()),
+            path => format!("`{}`: {:.*}", &path[1..], MOST_FAULTS.1, error.to_string()),
+        });
+        let faults: Vec<_> = faults.collect();
+        if faults.is_empty() { Ok(()) } else { Err(faults.join("; ")) }
+    }
+
+    /// Reads text as the value that the schema wants, and removes what the tool cannot be given.
+    fn repair(&self, schema: &Value, value: &mut Value) {
+        if let Value::String(text) = value
+            && !self.allows(schema, "string")
+            && let Ok(parsed) = serde_json::from_str::<Value>(text)
+            && !parsed.is_string()
+            && !has_lost_digits(&parsed)
+        {
+            *value = parsed;
+        }
+        let node = self.resolve(schema);
+        match value {
+            Value::Number(number) if !self.allows(schema, "number") => {
+                let whole = number.as_f64().filter(|it| number.is_f64() && it.abs() < 9e15);
+                *value = whole
+                    .and_then(|it| it.to_string().parse().ok())
+                    .unwrap_or_else(|| value.take());
+            }
+            Value::Array(items) => {
+                for item in items {
+                    self.repair(item_of(node), item);
+                }
+            }
+            Value::Object(members) => {
+                let is_closed = node["properties"].is_object()
+                    && OPEN_ENDED.iter().all(|it| node.get(it).is_none());
+                members.retain(|name, member| {
+                    let Some(property) = node["properties"].get(name) else { return !is_closed };
+                    self.repair(property, member);
+                    !member.is_null() || is_required(node, name) || self.allows(property, "null")
+                });
+            }
+            _ => {}
+        }
+    }
+
+    fn drop_defaults(&self, schema: &Value, value: &mut Value) {
+        let node = self.resolve(schema);
+        match value {
+            Value::Array(items) => {
+                for item in items {
+                    self.drop_defaults(item_of(node), item);
+                }
+            }
+            Value::Object(members) => members.retain(|name, member| {
+                let Some(property) = node["properties"].get(name) else { return true };
+                let default = property.get("default").unwrap_or(&self.resolve(property)["default"]);
+                let is_a_float = member.is_f64() || default.is_f64();
+                let is_default =
+                    member == default || is_a_float && member.as_f64() == default.as_f64();
+                self.drop_defaults(property, member);
+                !is_default || is_required(node, name)
+            }),
+            _ => {}
+        }
+    }
+
+    /// Whether a value of the type `kind` may fit. An integer is not counted as a `number`.
+    fn allows(&self, schema: &Value, kind: &str) -> bool {
+        let by_type = |node: &Value| match &node["type"] {
+            Value::Null => true,
+            Value::Array(kinds) => kinds.iter().any(|it| it == kind),
+            only => only == kind,
+        };
+        let node = self.follow(schema, |_| None);
+        by_type(node)
+            && branches(node)
+                .is_none_or(|all| all.iter().any(|it| by_type(self.follow(it, |_| None))))
+    }
+
+    /// The one schema that a value other than null must fit, where there is only one.
+    fn resolve<'a>(&'a self, schema: &'a Value) -> &'a Value {
+        self.follow(schema, |node| {
+            let mut others = branches(node)?.iter().filter(|branch| branch["type"] != "null");
+            others.next().filter(|_| others.next().is_none())
+        })
+    }
+
+    /// Follows references, and any `step`, until a schema has `properties` or a `type` of its own.
+    fn follow<'a>(&'a self, schema: &'a Value, step: fn(&Value) -> Option<&Value>) -> &'a Value {
+        let next = |node: &&'a Value| {
+            let target = || self.root.pointer(node["$ref"].as_str()?.strip_prefix('#')?);
+            let only = || node["allOf"].as_array().filter(|all| all.len() == 1)?.first();
+            let is_final = node.get("properties").or(node.get("type")).is_some();
+            if is_final { None } else { target().or_else(only).or_else(|| step(node)) }
+        };
+        std::iter::successors(Some(schema), next).take(MOST_REFERENCES).last().unwrap_or(schema)
+    }
+}
+
+fn branches(node: &Value) -> Option<&Vec<Value>> {
+    node["anyOf"].as_array().or(node["oneOf"].as_array())
+}
+
+/// The schema of every item of an array. A tuple has none.
+fn item_of(node: &Value) -> &Value {
+    if node.get("prefixItems").is_some() { &Value::Null } else { &node["items"] }
+}
+
+fn is_required(node: &Value, name: &str) -> bool {
+    node["required"].as_array().is_some_and(|names| names.iter().any(|it| it == name))
+}
+
+/// Whether it holds an integer that was too long for 64 bits, and so was read as a float.
+fn has_lost_digits(value: &Value) -> bool {
+    match value {
+        Value::Number(number) => {
+            number.is_f64() && number.as_f64().is_some_and(|it| it.abs() > 9e18)
+        }
+        Value::Array(items) => items.iter().any(has_lost_digits),
+        Value::Object(members) => members.values().any(has_lost_digits),
+        _ => false,
+    }
+}
