@@ -25,7 +25,7 @@ Exit codes:
 #[derive(Parser)]
 #[command(name = "idem", version, after_help = HELP)]
 pub(crate) struct Cli {
-    /// The store's URL, as the application opens it. Only `init` creates it.
+    /// The store's URL, as the application opens it. Only `init` and `mcp` create it.
     #[arg(long, global = true, value_name = "URL", env = "IDEM_URL", hide_env_values = true)]
     pub(crate) store: Option<String>,
 
@@ -91,6 +91,12 @@ pub(crate) enum Command {
         after_help = "Example:\n  idem run --effect report --field day=mon --ttl 6d --on-error doubt -- ./send-report"
     )]
     Run(Run),
+
+    /// Guard the tools of an MCP server that speaks over stdio.
+    #[command(
+        after_help = "Example:\n  idem mcp --scope ana --on-error doubt --key refund=order --undoes remove=add -- python server.py"
+    )]
+    Mcp(Mcp),
 
     /// Create the store, unless it exists.
     Init,
@@ -254,12 +260,62 @@ pub(crate) struct Run {
     pub(crate) command: Vec<std::ffi::OsString>,
 }
 
+#[derive(Args)]
+pub(crate) struct Mcp {
+    /// The account that the server acts for. Calls in one scope never get the results of another.
+    #[arg(long, value_name = "NAME", value_parser = scope)]
+    pub(crate) scope: String,
+
+    /// What a tool's error means: release (it did nothing) or doubt (it may have acted).
+    #[arg(long, value_name = "release|doubt")]
+    pub(crate) on_error: idem_core::OnError,
+
+    /// The arguments that identify a tool's effect. By default they all do.
+    #[arg(long = "key", value_name = "TOOL=ARGUMENT,..", value_parser = field)]
+    pub(crate) keys: Vec<(String, String)>,
+
+    /// For how long an equal call counts as a retry, for one tool or for all. The default is 24h.
+    #[arg(long = "ttl", value_name = "[TOOL=]AGE", value_parser = tool_ttl)]
+    pub(crate) ttls: Vec<(Option<String>, Duration)>,
+
+    /// A tool that undoes another, which has the same key.
+    #[arg(long, value_name = "TOOL=OTHER", value_parser = field)]
+    pub(crate) undoes: Vec<(String, String)>,
+
+    /// A tool whose every call runs.
+    #[arg(long, value_name = "TOOL")]
+    pub(crate) unguarded: Vec<String>,
+
+    /// The server's program and its arguments.
+    #[arg(last = true, required = true)]
+    pub(crate) command: Vec<std::ffi::OsString>,
+}
+
+impl Mcp {
+    /// Every tool that an option guards in its own way.
+    pub(crate) fn tools(&self) -> impl Iterator<Item = &str> {
+        let undoes = self.undoes.iter().flat_map(|(tool, other)| [tool, other]);
+        let timed = self.ttls.iter().filter_map(|(tool, _)| tool.as_ref());
+        self.keys.iter().map(|(tool, _)| tool).chain(undoes).chain(timed).map(|tool| tool.trim())
+    }
+}
+
+fn scope(text: &str) -> Result<String, &'static str> {
+    Some(text.trim().to_owned())
+        .filter(|name| !name.is_empty())
+        .ok_or("the scope must name an account")
+}
+
+fn tool_ttl(text: &str) -> Result<(Option<String>, Duration), humantime::DurationError> {
+    let (tool, age) =
+        text.rsplit_once('=').map_or((None, text), |(tool, age)| (Some(tool.trim().into()), age));
+    Ok((tool, ttl(age)?.0.unwrap_or(Duration::MAX)))
+}
+
 /// `None` is for ever.
-#[cfg(unix)]
 #[derive(Clone)]
 pub(crate) struct Ttl(pub(crate) Option<Duration>);
 
-#[cfg(unix)]
 fn ttl(text: &str) -> Result<Ttl, humantime::DurationError> {
     (text.trim() != "forever").then(|| humantime::parse_duration(text)).transpose().map(Ttl)
 }

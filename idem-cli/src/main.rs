@@ -7,6 +7,7 @@ mod failure;
 mod import;
 mod inspect;
 mod lines;
+mod mcp;
 mod output;
 mod resolve;
 #[cfg(unix)]
@@ -54,7 +55,11 @@ fn run(cli: Cli, out: &mut Output) -> Result<ExitCode, Failure> {
     let url = cli.store.filter(|url| !url.is_empty());
     let url = url
         .ok_or_else(|| Code::Input.because("give the store's URL with --store, or in IDEM_URL"))?;
-    let idem = &Idem::builder().create(matches!(cli.command, Command::Init)).open(url)?;
+    let builder = match cli.command {
+        Command::Mcp(_) => mcp::builder(),
+        _ => Idem::builder().create(matches!(cli.command, Command::Init)),
+    };
+    let idem = &builder.open(url)?;
     match cli.command {
         Command::List(list) => inspect::list(idem, &list, out),
         Command::Show { key } => Ok(view::show(&inspect::find(idem, &key)?, out)?),
@@ -72,6 +77,7 @@ fn run(cli: Cli, out: &mut Output) -> Result<ExitCode, Failure> {
         }
         #[cfg(unix)]
         Command::Run(command) => return run::run(idem, &command),
+        Command::Mcp(options) => return mcp::proxy(idem, &options),
         Command::Init | Command::Completions { .. } => Ok(()),
     }
     .and(Ok(ExitCode::SUCCESS))
