@@ -1,4 +1,4 @@
-//! idem beside its peers. `benches/run` starts the servers, and `docs/performance.md` has the method.
+//! idem beside its peers. `benches/run` starts the servers, and `idem-core/docs/performance.md` has the method.
 
 mod batcher;
 mod floor;

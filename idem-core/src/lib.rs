@@ -32,7 +32,7 @@ pub use self::seam::tx;
 
 /// Runs a function's effect once, and replays its whole result to every retry.
 ///
-#[doc = include_str!("../attribute.md")]
+#[doc = include_str!("../docs/attribute.md")]
 pub use idem_macros::idempotent;
 
 pub use self::engine::attempt::Attempt;

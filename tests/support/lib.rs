@@ -203,18 +203,18 @@ pub fn example(name: &str) -> PathBuf {
 /// Compiles the manual's examples. idem-core's own docs hold the README and the attribute's page.
 #[cfg(all(doctest, feature = "frameworks", feature = "mcp", feature = "postgres"))]
 mod manual {
-    #[doc = include_str!("../../docs/agents.md")]
+    #[doc = include_str!("../../idem-core/docs/agents.md")]
     mod agents {}
-    #[doc = include_str!("../../docs/deploys.md")]
+    #[doc = include_str!("../../idem-core/docs/deploys.md")]
     mod deploys {}
-    #[doc = include_str!("../../docs/doubts.md")]
+    #[doc = include_str!("../../idem-core/docs/doubts.md")]
     mod doubts {}
-    #[doc = include_str!("../../docs/extending.md")]
+    #[doc = include_str!("../../idem-core/docs/extending.md")]
     mod extending {}
-    #[doc = include_str!("../../docs/http.md")]
+    #[doc = include_str!("../../idem-core/docs/http.md")]
     mod http {}
-    #[doc = include_str!("../../docs/stores.md")]
+    #[doc = include_str!("../../idem-core/docs/stores.md")]
     mod stores {}
-    #[doc = include_str!("../../docs/testing.md")]
+    #[doc = include_str!("../../idem-core/docs/testing.md")]
     mod testing {}
 }
