@@ -88,6 +88,8 @@ impl Dialect {
     pub const SQLITE: Self = Self("SQLite");
     /// PostgreSQL, whose parameters are `$1`, `$2` and so on.
     pub const POSTGRES: Self = Self("PostgreSQL");
+    /// MySQL and MariaDB, whose parameters are all `?`.
+    pub const MYSQL: Self = Self("MySQL");
 }
 
 /// SQL to send. Every value is in a parameter, and none is in the text.
