@@ -1,4 +1,6 @@
-#![doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]
+// The test suite runs the README's examples, because they need dependencies that this crate lacks.
+#![cfg_attr(all(doc, not(doctest)), doc = manual::links!())]
+#![cfg_attr(not(doctest), doc = include_str!(concat!("../", env!("CARGO_PKG_README"))))]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 // Three floors, and the seam that the lowest implements. `docs/architecture.md` draws them.
@@ -6,6 +8,9 @@ mod back;
 mod engine;
 mod front;
 mod seam;
+
+#[cfg(all(doc, not(doctest)))]
+pub mod manual;
 
 /// Where records are kept, and the traits that a store of your own implements.
 ///

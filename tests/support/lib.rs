@@ -200,21 +200,8 @@ pub fn example(name: &str) -> PathBuf {
     path
 }
 
-/// Compiles the manual's examples. idem-core's own docs hold the README and the attribute's page.
+/// Runs the examples in the README and the manual, which need this package's dependencies.
 #[cfg(all(doctest, feature = "frameworks", feature = "mcp", feature = "postgres"))]
-mod manual {
-    #[doc = include_str!("../../idem-core/docs/agents.md")]
-    mod agents {}
-    #[doc = include_str!("../../idem-core/docs/deploys.md")]
-    mod deploys {}
-    #[doc = include_str!("../../idem-core/docs/doubts.md")]
-    mod doubts {}
-    #[doc = include_str!("../../idem-core/docs/extending.md")]
-    mod extending {}
-    #[doc = include_str!("../../idem-core/docs/http.md")]
-    mod http {}
-    #[doc = include_str!("../../idem-core/docs/stores.md")]
-    mod stores {}
-    #[doc = include_str!("../../idem-core/docs/testing.md")]
-    mod testing {}
-}
+#[doc = include_str!("../../README.md")]
+#[path = "../../idem-core/src/manual.rs"]
+mod manual;
