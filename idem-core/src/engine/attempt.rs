@@ -3,10 +3,11 @@
 use crate::KeyHash;
 use crate::engine::protocol::ROUND;
 
-/// One run of an effect's body. It has two idempotency keys to give a provider, each in two forms.
+/// One run of an effect's body. It offers two idempotency keys to send to a provider,
+/// [`key`](Self::key) and [`fresh_key`](Self::fresh_key).
 ///
 /// Both stay the same while the effect is in doubt, and are new once a `ttl` has run out or the effect
-/// has been reopened. They differ after an attempt that did nothing.
+/// has been reopened. After an attempt that failed and did nothing, only `fresh_key` changes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Attempt {
     key: String,
@@ -23,14 +24,15 @@ impl Attempt {
         Self { key: key.to_string(), round: token & ROUND, number }
     }
 
-    /// 64 hex digits that are the same for every attempt at one effect, even after one that did nothing.
+    /// Returns 64 hex digits that are the same for every attempt at one effect, even after one that
+    /// did nothing.
     #[must_use]
     pub fn key(&self) -> &str {
         &self.key
     }
 
-    /// 64 hex digits that are new after an attempt that did nothing. It is for a provider that replays a
-    /// decline to the same key, as Stripe does.
+    /// Returns 64 hex digits that change after an attempt that did nothing. Use this key with a
+    /// provider that answers a repeated key with its earlier decline, as Stripe does.
     #[must_use]
     pub fn fresh_key(&self) -> String {
         KeyHash::of(&[self.key.as_bytes(), &self.round.to_be_bytes()]).to_string()
@@ -55,7 +57,8 @@ impl Attempt {
     }
 }
 
-/// Version 8 is the one for UUIDs with contents of their own.
+/// Formats the first 32 digits as a version 8 UUID, the version whose bits an application may
+/// choose.
 fn uuid(hex: &str) -> String {
     format!("{}-{}-8{}-8{}-{}", &hex[..8], &hex[8..12], &hex[13..16], &hex[17..20], &hex[20..32])
 }

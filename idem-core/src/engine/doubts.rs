@@ -9,7 +9,7 @@ use crate::engine::record::Record;
 use crate::engine::record::history::EventKind;
 use crate::engine::sync::lock;
 
-/// How many lapsed leases are remembered as told. Past that, some are told again.
+/// How many reported lapsed leases are remembered. Past that, the hook may hear of some twice.
 const MOST_TOLD: usize = 100_000;
 
 /// An effect that has just come into doubt. See [`Idem::on_doubt`].
@@ -22,7 +22,7 @@ pub struct Doubt {
     pub key: KeyHash,
     /// The number of the attempt that may have acted.
     pub attempt: u32,
-    /// What became of that attempt.
+    /// Why that attempt's outcome is unknown.
     pub cause: EventKind,
 }
 
@@ -39,8 +39,9 @@ impl Idem {
     /// Calls `hook` for each new doubt, in place of any earlier hook. It must be quick and must not
     /// panic, because it may be called while a body is unwinding.
     ///
-    /// A failure, a panic or a drop is told at once, by its own process. A dead process can tell nobody,
-    /// so that doubt is told once by each process whose calls or reconciler meet it.
+    /// After a failure, a panic or a dropped call, the process that made the call runs its hook at
+    /// once. After a crash, each process whose calls or reconciler find the doubt runs its hook
+    /// once.
     pub fn on_doubt(&self, hook: impl Fn(&Doubt) + Send + Sync + 'static) {
         *lock(&self.0.doubts.hook) = Some(Arc::new(hook));
     }
@@ -52,7 +53,8 @@ impl Doubts {
         hook.inspect(|hook| hook(doubt));
     }
 
-    /// Tells of `record` if its attempt died, and that is news.
+    /// Calls the hook if the lease of `record` has lapsed, unless the hook has already heard of
+    /// that attempt.
     pub(crate) fn met(&self, record: &Record) {
         let Some(cause @ EventKind::LeaseLapsed) = record.doubt() else { return };
         let mut told = lock(&self.told);

@@ -19,7 +19,7 @@ struct Inner {
     key: Option<KeyHash>,
     record: Option<Record>,
     source: Option<StoreError>,
-    /// When a doubt will no longer stand in the way.
+    /// How long until the doubt is old enough for a retry to run the body.
     passes_in: Option<Millis>,
     differences: Vec<String>,
 }
@@ -28,7 +28,7 @@ struct Inner {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// Another attempt holds the key, and outlasted `wait`. Retry later.
+    /// Another attempt holds the key, and did not finish within `wait`. Retry later.
     InProgress,
     /// An earlier attempt may have acted. `recover`, `rerun_within` or an operator settles it.
     InDoubt,
@@ -55,9 +55,9 @@ pub enum ErrorKind {
 /// Whether a refused call is worth making again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Advice {
-    /// The obstacle may pass by itself, and this is the soonest that it is worth trying.
+    /// The call may succeed later without anyone's help. Wait at least this long before retrying.
     RetryAfter(Duration),
-    /// A person must settle the effect or fix the program first.
+    /// Set the call aside. A person must settle the effect or fix the program first.
     Park,
 }
 
@@ -132,13 +132,13 @@ impl Error {
         self.0.kind
     }
 
-    /// The key of the call, if it got as far as having one.
+    /// The call's key, unless the call failed before its key was computed.
     #[must_use]
     pub fn key(&self) -> Option<KeyHash> {
         self.0.key
     }
 
-    /// The record that the call met, if it met one.
+    /// The existing record that the call found in the store, if there was one.
     #[must_use]
     pub fn record(&self) -> Option<&Record> {
         self.0.record.as_ref()
@@ -159,7 +159,7 @@ impl fmt::Debug for Error {
 
 impl error::Error for Error {
     fn source(&self) -> Option<&(dyn error::Error + 'static)> {
-        // The message holds the store's own, so the chain goes on from that one's cause.
+        // This error's message already includes the store error's, so the chain skips to its cause.
         self.0.source.as_ref()?.source()
     }
 }

@@ -41,7 +41,8 @@ impl Failure for Error {
     }
 }
 
-/// One answer, for every failure, to the question that [`Failure`] answers case by case.
+/// Says for every failure alike whether it may have acted. To decide for each error, implement
+/// [`Failure`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum OnError {
     /// A failure did nothing. The key is freed.
@@ -68,8 +69,8 @@ impl FromStr for OnError {
 pub enum Conclusion {
     /// The effect is done, and the value is stored.
     Done,
-    /// It is a failure that did nothing. The key is freed.
+    /// The value reports a failure that did nothing. The key is freed.
     Released,
-    /// It is a failure that may have acted. The key is left in doubt.
+    /// The value reports a failure that may have acted. The key is left in doubt.
     InDoubt,
 }

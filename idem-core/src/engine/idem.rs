@@ -18,11 +18,11 @@ use crate::tx::Table;
 static INSTALLED: OnceLock<Idem> = OnceLock::new();
 
 thread_local! {
-    /// The innermost is last.
+    /// The stores given to `set_default` on this thread. The last one is in effect.
     static DEFAULTS: RefCell<Vec<Idem>> = const { RefCell::new(Vec::new()) };
 }
 
-/// A store of effects. Clones are cheap, and share it.
+/// A handle to a store of records. Clones are cheap, and use the same store.
 ///
 /// Dropping the last clone waits up to five seconds for queued writes, and closes the store.
 #[derive(Clone)]
@@ -47,7 +47,8 @@ impl Idem {
     ///
     /// # Errors
     ///
-    /// [`Store`](ErrorKind::Store), if another is installed: replacing it would forget its keys.
+    /// [`Store`](ErrorKind::Store), if another store is already installed. Replacing that store
+    /// would let its effects run again.
     pub fn install(&self) -> Result<(), Error> {
         if INSTALLED.get_or_init(|| self.clone()).is(self) {
             return Ok(());
@@ -99,8 +100,8 @@ impl Idem {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
-    /// The thread's store, else the installed one. That one is borrowed, so that calls on many
-    /// threads do not contend for its reference count.
+    /// Returns the thread's default store, or else the installed one. The installed store is
+    /// borrowed, so that calls on many threads do not contend for its reference count.
     pub(crate) fn current() -> Option<Cow<'static, Self>> {
         let default = DEFAULTS.try_with(|defaults| defaults.borrow().last().cloned());
         default.ok().flatten().map(Cow::Owned).or_else(|| INSTALLED.get().map(Cow::Borrowed))

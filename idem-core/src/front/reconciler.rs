@@ -24,7 +24,8 @@ use crate::engine::time::{Millis, millis};
 use crate::engine::value::{self, Value};
 use crate::{Idem, KeyHash, Record, State};
 
-/// The longest pause between two looks at the store, unless a look is slow.
+/// The longest pause between two scans of the store's doubts. A slow scan is followed by a longer
+/// pause.
 const INTERVAL: Millis = 2_000;
 
 const WITHHELD: &str = "the handler failed before the effect took its key. Its error is not kept, \
@@ -33,8 +34,8 @@ const WITHHELD: &str = "the handler failed before the effect took its key. Its e
 type Call = Pin<Box<dyn Future<Output = Result<(), String>> + Send>>;
 type Handler = Box<dyn Fn(KeyHash, &Value) -> Result<Call, String> + Send + Sync>;
 
-/// Calls each effect that has `resume` again while it is in doubt, so that its `recover` or its
-/// `rerun_within` settles it although no client retries.
+/// Retries in-doubt effects in the background, so that their `recover` or `rerun_within` can settle
+/// them even if no client retries. Each effect needs the `resume` option, and a handler.
 ///
 /// A handler gets the kept arguments as a tuple, adds the ones that were skipped, and calls the function.
 ///
@@ -76,8 +77,9 @@ impl Idem {
 }
 
 impl Reconciler {
-    /// Resumes the async effect called `effect`. The handler must call it directly, not in a task of
-    /// its own, and can make no other idempotent call outside its body.
+    /// Sets the handler for the async effect named `effect`. The handler must call the effect
+    /// directly, and not in a spawned task. It may call no other effect, although the effect's own
+    /// body may.
     pub fn resume<A, F, T, E>(
         mut self,
         effect: &str,
@@ -123,8 +125,8 @@ impl Reconciler {
         Self { concurrency: calls.max(1), ..self }
     }
 
-    /// Runs it on a thread of its own. With the `tokio` feature, handlers can use the runtime that this
-    /// is called in.
+    /// Runs the reconciler on a thread of its own. With the `tokio` feature, handlers can use the
+    /// runtime that `start` is called in.
     pub fn start(self) -> Reconciling {
         let (stop, stopped) = oneshot::channel();
         #[cfg(feature = "tokio")]
@@ -137,7 +139,7 @@ impl Reconciler {
         Reconciling { stop, thread }
     }
 
-    /// Runs it until `stop` is ready, and the calls that it has begun have ended.
+    /// Runs the reconciler until `stop` is ready, and the calls that it has begun have ended.
     pub async fn run_until(self, stop: impl Future) {
         let (mut stop, mut census) = (pin!(stop), Census::default());
         let due =
@@ -169,7 +171,7 @@ impl Reconciler {
                     }
                 }
                 Some(Err(error)) => telemetry::not_listed(&error),
-                // A store with no index is kept at most a third busy.
+                // Pausing for twice the scan's time limits scans to a third of the store's time.
                 None => drop(
                     idem.driver
                         .sleep(INTERVAL.min(idem.leasing.lease).max(2 * census.close()))
@@ -196,7 +198,8 @@ impl Reconciler {
             Err(why) => Err(why),
         };
         let Err(why) = result else { return };
-        // A call that took the key has changed the record and said why itself, so this then does nothing.
+        // If the call reserved the key, it has stored its own error. The record's version has then
+        // changed, so this write does nothing.
         drop(self.idem.apply(vec![edits::postpone(&doubt, &why).over(&doubt)]).await);
         telemetry::not_settled(&doubt);
     }
@@ -239,7 +242,8 @@ impl Census {
     }
 }
 
-/// A [`Reconciler`] on its own thread. Dropping this stops it, without waiting.
+/// A [`Reconciler`] on its own thread. Dropping this handle stops the reconciler, without waiting
+/// for its calls.
 #[derive(Debug)]
 #[must_use = "the reconciler stops when this is dropped"]
 pub struct Reconciling {
@@ -248,7 +252,7 @@ pub struct Reconciling {
 }
 
 impl Reconciling {
-    /// Stops it, and blocks until the calls that it has begun have ended.
+    /// Stops the reconciler, and blocks until the calls that it has begun have ended.
     pub fn stop(self) {
         drop(self.stop);
         drop(self.thread.join());

@@ -20,8 +20,8 @@ impl Idem {
     /// Checks every annotated effect in this build against the store, and writes nothing. Call it at
     /// start-up or in CI, so that a deploy which changes keys fails before it serves a call.
     ///
-    /// It sees names, and the type of an argument that is plainly a number or text. Any other change
-    /// of type is refused at the first call.
+    /// It checks names, and whether each key argument of a plain type is a number or text. Any
+    /// other change of type is refused at the first call.
     ///
     /// # Errors
     ///
@@ -40,7 +40,8 @@ impl Idem {
     ///
     /// # Errors
     ///
-    /// [`InDoubt`](ErrorKind::InDoubt) while one of its records is, and [`Store`](ErrorKind::Store).
+    /// [`InDoubt`](ErrorKind::InDoubt) if one of the shape's records is in doubt, and
+    /// [`Store`](ErrorKind::Store) if the store fails.
     pub async fn retire_async(&self, id: &str) -> Result<Option<Shape>, Error> {
         loop {
             let listing = self.listing().await?;

@@ -1,4 +1,4 @@
-//! Which records an operator means.
+//! Selects the records that an operator's call applies to.
 
 use std::time::Duration;
 
@@ -67,7 +67,7 @@ impl Filter {
     }
 
     pub(super) fn matches(&self, record: &Record) -> bool {
-        // A released key's row is only a fence. It says nothing of any effect.
+        // A released key's row only blocks late writes, and describes no effect.
         record.head().stage != Stage::Released
             && self.state.is_none_or(|state| record.state() == state)
             && (!self.is_unsettled || record.head().stage.is_unsettled())

@@ -39,8 +39,9 @@ impl Idem {
     /// ```
     ///
     /// `done_at` is in Unix seconds, starts the function's `ttl`, and defaults to now. `redact` may
-    /// list fields. `report` is told each line's number, from 1, and what became of it. A bad line
-    /// stops no other, blank lines are passed over, and importing a line twice changes nothing.
+    /// list the fields to keep only a hash of. `report` is called with each line's number, from 1,
+    /// and its outcome. A bad line does not stop the import, blank lines are passed over, and
+    /// importing a line twice changes nothing.
     ///
     /// # Errors
     ///
@@ -177,7 +178,7 @@ fn key(
     key.build().map_err(|error| error.to_string())
 }
 
-/// Why no call with this shape would have these fields, if so.
+/// Returns the reason if no call with this shape could have these fields.
 fn misfit<'a>(
     shape: &Shape,
     mut fields: impl Iterator<Item = (&'a String, &'a &'a RawValue)> + Clone,
@@ -199,7 +200,7 @@ fn misfit<'a>(
     })
 }
 
-/// Why no call has written the part of a key at `path` as `value` is, if its `forms` can tell.
+/// Returns the form that calls have written at `path` in the key, if `value` does not fit it.
 fn miswritten(forms: &[Form], path: &str, value: &Json) -> Option<String> {
     let fault = |form: &Form| match (&form.kind, value) {
         (Kind::Variant(name, _), Json::String(given)) => {
@@ -226,7 +227,8 @@ fn miswritten(forms: &[Form], path: &str, value: &Json) -> Option<String> {
         _ => Some(form.to_string()),
     };
     let faults: Vec<_> = forms.iter().filter(|form| form.path == path).map(fault).collect();
-    // A value that fits one form of an untagged enum is right. A respelled variant is wrong anyway.
+    // A value need fit only one form of an untagged enum. But a misspelling of any variant is a
+    // fault.
     let is_variant =
         forms.iter().any(|form| form.path == path && matches!(form.kind, Kind::Variant(..)));
     (is_variant || faults.iter().all(Option::is_some))

@@ -1,7 +1,7 @@
 //! The operator's side: find records, settle doubts, and erase or forget.
 //!
-//! These are methods of [`Idem`]. Each blocks, and has an async twin. The `idem` command is a thin
-//! front for them.
+//! These are methods of [`Idem`]. Each has a blocking form, and an async form whose name ends in
+//! `_async`. The `idem` command is a thin front for them.
 
 mod blocking;
 mod effects;
@@ -54,7 +54,7 @@ pub struct Stats {
 }
 
 impl Stats {
-    /// Counts a record. Pass it each of [`Idem::list`].
+    /// Counts a record. Call it with each record that [`Idem::list`] gives.
     pub fn add(&mut self, record: Record) {
         let by_state = self.counts.entry(record.effect().to_owned()).or_default();
         *by_state.entry(record.state()).or_default() += 1;
@@ -75,8 +75,8 @@ impl Idem {
     ///
     /// # Errors
     ///
-    /// [`InvalidInput`](ErrorKind::InvalidInput) if they are not hex digits, or start more than one key.
-    /// [`Store`](ErrorKind::Store) if the store fails.
+    /// [`InvalidInput`](ErrorKind::InvalidInput) if `key` is not hex digits, or more than one key
+    /// starts with it. [`Store`](ErrorKind::Store) if the store fails.
     pub async fn find_async(&self, key: &str) -> Result<Option<Record>, Error> {
         let prefix = key.trim().to_ascii_lowercase();
         if !(1..=64).contains(&prefix.len()) || !prefix.bytes().all(|byte| byte.is_ascii_hexdigit())
@@ -171,7 +171,7 @@ impl Idem {
         self.edit(record, edits::reopen(record, token(), by, reason)).await
     }
 
-    /// Returns the record as it then is.
+    /// Replaces `record` with `draft`, and returns the record as it is after that write.
     async fn edit(&self, record: &Record, draft: Draft) -> Result<Record, Error> {
         if self.apply(vec![draft.over(record)]).await?.remove(0)?.applied != Applied::Written {
             let why = "changed after it was read, and was left as it is. Look at it again";
@@ -261,7 +261,8 @@ impl Idem {
         self.0.driver.apply(ops, LONGEST_TASK).await
     }
 
-    /// Replaces each matching record with its `edit`. One that changes meanwhile is judged afresh.
+    /// Replaces each matching record with its `edit`. If a record changes meanwhile, the filter and
+    /// the edit are applied to it again.
     async fn rewrite(
         &self,
         filter: &Filter,
@@ -299,13 +300,17 @@ impl Idem {
 
 fn check_note(record: &Record, by: &str, reason: &str) -> Result<(), Error> {
     if reason.trim().is_empty() || reason.len().max(by.len()) > MAX_NOTE {
-        let why = format!("needs a reason, of at most {MAX_NOTE} bytes, to be changed");
+        let why = format!(
+            "was not changed. A change needs a reason, and the reason and the operator's name \
+             may each have at most {MAX_NOTE} bytes"
+        );
         return Err(Error::about(ErrorKind::InvalidInput, record.effect(), record.key(), why));
     }
     Ok(())
 }
 
-/// Why no function that has had this effect's name could return `json`, if so.
+/// Returns the reason if `json` fits the result type of no function that has had this effect's
+/// name.
 fn misfit(shapes: &[Shape], effect: &str, json: &str) -> Option<String> {
     let value = serde_json::from_str(json).ok()?;
     let shapes = shapes.iter().filter(|shape| shape.effect() == effect);

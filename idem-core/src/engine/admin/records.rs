@@ -27,8 +27,8 @@ impl Records {
         Self { idem, next: Some(filter.scan()), filter, rows: vec::IntoIter::default(), now: 0 }
     }
 
-    /// The next record, for async code. One that cannot be read is an `Err` among the others. A
-    /// failure of the store is the last item.
+    /// The next record, for async code. A record that cannot be decoded gives an `Err`, and the
+    /// listing goes on. A failure of the store gives an `Err`, and ends the listing.
     pub async fn next_async(&mut self) -> Option<Result<Record, Error>> {
         loop {
             for (key, row) in self.rows.by_ref() {
@@ -37,7 +37,8 @@ impl Records {
                     decoded => return Some(decoded.map_err(Error::from)),
                 }
             }
-            // It stays in place until the page has come, so that a cancelled call skips nothing.
+            // `self.next` is not cleared until the page has arrived, so that a cancelled call skips
+            // nothing.
             let scan = self.next.clone()?;
             let page = self
                 .idem

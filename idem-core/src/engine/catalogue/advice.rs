@@ -3,7 +3,8 @@
 use super::review::Review;
 use super::shape::Shape;
 
-/// Shows both shapes, and the attribute that fixes it. It follows the effect's name.
+/// Describes both shapes, and the attribute that keeps the old records in use. The caller puts the
+/// effect's name before the text.
 pub(super) fn describe(review: &Review<'_>, old: &Shape) -> String {
     let key = review.key(0);
     let fields: Vec<_> = key.names().collect();
@@ -37,7 +38,7 @@ pub(super) fn describe(review: &Review<'_>, old: &Shape) -> String {
             "If this is a rename, keep the old keys with `{options}`. Or move to new ones with `was({options})`"
         )
     } else {
-        format!("Say the old key in today's terms, with `was({options})`")
+        format!("Build the old key from the current arguments, with `was({options})`")
     };
     let message = format!(
         "may repeat effects, because its keys have changed. The store has records of `{}({})`{was}, \

@@ -18,7 +18,7 @@ pub struct Declaration {
     pub keys: &'static [DeclaredKey],
     /// The `undoes` option.
     pub undoes: Option<&'static str>,
-    /// Is filled in by the first call.
+    /// The effect that `undoes` pairs this one with, which the first call looks up.
     pub opposite: OnceLock<Result<Option<&'static str>, String>>,
 }
 
@@ -36,9 +36,10 @@ pub struct DeclaredKey {
 pub struct DeclaredField {
     /// Its name.
     pub name: &'static str,
-    /// The argument that it is, unless it is a member or is computed.
+    /// The name of the argument, if the field is a whole argument and not a member or an
+    /// expression.
     pub argument: Option<&'static str>,
-    /// What the spelling of its argument's type tells.
+    /// What the attribute can tell from the argument's type as it is written.
     pub hint: Hint,
     /// Whether it is in `redact`.
     pub is_redacted: bool,
@@ -47,7 +48,7 @@ pub struct DeclaredField {
 /// What is known of a field's type without a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hint {
-    /// Nothing.
+    /// Nothing is known.
     Unknown,
     /// It is an `Option`.
     Optional,
@@ -113,7 +114,7 @@ impl DeclaredKey {
 }
 
 impl Hint {
-    /// The form of a field called `name`, if this tells it.
+    /// Returns the form of a field called `name`, if the hint is enough to know it.
     pub(crate) fn form(self, name: &str) -> Option<Form> {
         let kind = match self {
             Self::Number => Kind::Number,

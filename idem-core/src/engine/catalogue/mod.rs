@@ -62,7 +62,7 @@ impl Listing {
 pub(crate) enum Finding {
     /// The call may go on, once the catalogue holds these shapes.
     Fits(Vec<Shape>),
-    /// Why it may not, as the rest of a sentence that names the effect.
+    /// The call is refused. The text completes a sentence that starts with the effect's name.
     Changed(String),
 }
 
@@ -117,7 +117,8 @@ impl Catalogue {
         }
     }
 
-    /// Judges a call. A shape in its way that has no records left is dropped.
+    /// Decides whether a call fits the catalogue. A conflicting shape is removed if it has no
+    /// records left.
     pub(crate) async fn judge(
         &self,
         store: &AnyStore,

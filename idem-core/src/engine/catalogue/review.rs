@@ -1,8 +1,8 @@
 //! Compares a call's keys with the stored shapes, and adds what is new. It does no I/O.
 //!
-//! The shapes are in the order of their arrival, and a shape gets in only if its build also takes the
-//! key of every earlier one. So a build answers only to the shapes before its own, which is why an
-//! old build keeps working beside a new one.
+//! The shapes are listed oldest first. A shape is added only if its build also looks up the keys of
+//! every earlier shape of that effect. So a build is checked only against the shapes before its
+//! own, which is why an old build keeps working beside a new one.
 
 use super::declaration::{Declaration, DeclaredField, DeclaredKey, Hint, crate_of};
 use super::shape::Shape;
@@ -16,7 +16,8 @@ pub(crate) struct Sighting {
     pub(crate) declaration: &'static Declaration,
     /// The type name of a closure in the function. It is empty where there is no call.
     pub(crate) closure: &'static str,
-    /// One for each of the declaration's keys. That of a `was` which does not cover the call is empty.
+    /// One survey for each of the declaration's keys. The survey is empty for a `was` that does not
+    /// cover the call.
     pub(crate) surveys: Vec<Survey>,
     pub(crate) result: fn() -> Outline,
 }
@@ -62,7 +63,7 @@ impl<'a> Review<'a> {
         0..self.sighting.surveys.len()
     }
 
-    /// The position of a shape whose keys this build would miss.
+    /// Returns the position of a shape whose records this build would fail to find.
     pub(super) fn conflict(&self, shapes: &[Shape]) -> Option<usize> {
         let own = shapes.iter().position(|shape| self.fits(0, shape)).unwrap_or(shapes.len());
         shapes[..own].iter().position(|shape| {
@@ -75,7 +76,8 @@ impl<'a> Review<'a> {
     fn fits(&self, key: usize, shape: &Shape) -> bool {
         let (declared, survey) = (self.key(key), &self.sighting.surveys[key]);
         let mut added = declared.fields.iter().filter(|field| !shape.has_field(field.name));
-        // A build that lacks a later field is an old one, unless it has another in its place.
+        // An old build may lack the fields that were added later. A build that adds a field must
+        // have them all.
         let needed = if added.clone().next().is_some() { usize::MAX } else { shape.founding };
         let was_always_none = |field: &DeclaredField| {
             (field.hint == Hint::Optional || survey.optional.iter().any(|name| name == field.name))
@@ -120,7 +122,8 @@ impl<'a> Review<'a> {
         }
     }
 
-    /// Whether `shape` has left the crate, and this effect looks like it and is new to it.
+    /// Whether this effect may be `shape` under a new name: no function in the crate owns `shape`
+    /// any more, this one has its fields or its path, and no build has declared both.
     fn may_be_renamed(&self, shape: &Shape) -> bool {
         shape.crate_name() == crate_of(&self.function)
             && (shape.has_fields(self.key(0).names()) || shape.function == self.function)

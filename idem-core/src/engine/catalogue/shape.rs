@@ -26,12 +26,12 @@ pub struct Shape {
     /// The functions that one build declared together with this one, and so are other effects.
     pub(super) beside: Vec<String>,
     pub(crate) forms: Vec<Form>,
-    /// That of the build which last started to call it.
+    /// The outline of the result's type, from the build that most recently registered the shape.
     pub(crate) result: Outline,
 }
 
 impl Shape {
-    /// Eight hex digits that name it to [`Idem::retire`](crate::Idem::retire).
+    /// The shape's id, as eight hex digits. [`Idem::retire`](crate::Idem::retire) takes it.
     #[must_use]
     pub fn id(&self) -> &str {
         &self.id
@@ -43,7 +43,7 @@ impl Shape {
         &self.name
     }
 
-    /// The path of the function that first had it.
+    /// The path of the function that first had this shape.
     #[must_use]
     pub fn function(&self) -> &str {
         &self.function
@@ -87,13 +87,14 @@ impl Shape {
     /// has written, which its types therefore still have.
     pub(crate) fn replaced_by(&self, form: &Form, own: &[Form]) -> Option<&Form> {
         let here = || self.forms.iter().filter(|old| old.path == form.path);
-        // Forms that differ got in together only because one type has them all.
+        // If conflicting forms are both stored, the type can write either, so a new form is no
+        // change.
         let varies = !matches!(form.kind, Kind::Variant(..))
             && here().any(|a| here().any(|b| a.replaces(b) && b.replaces(a)));
         if varies || here().any(|old| old.is_like(form)) {
             return None;
         }
-        // No deploy lies between two forms that one executable has written.
+        // If one executable wrote both forms, a deploy cannot be what made them differ.
         let is_current = |old: &Form| {
             old.build != 0 && old.build == form.build || own.iter().any(|own| own.is_like(old))
         };

@@ -51,7 +51,8 @@ impl Checks {
         let mut gone = theirs;
         gone.retain(|entry| !our_digests.contains_key(entry.name));
 
-        // One type in one build has other members only if it is another variant of an untagged enum.
+        // Equal stamps mean the same type and the same build. A member that only one call has then
+        // shows another variant of an untagged enum, and not a deploy.
         if changed.is_empty() && stamps(stored).eq(stamps(&self.stored)) {
             changed.extend(new.iter().chain(&gone).filter(|entry| entry.is_member));
         }
@@ -59,7 +60,8 @@ impl Checks {
             return changed;
         }
         let unexplained = remove_renamed(&mut new, &gone, flattened);
-        // The earlier call had nothing where a new `Option` is, and that is a `None`.
+        // A new `Option` member counts as `None` in the earlier call, so a `Some` in it is a
+        // difference.
         new.retain(|entry| unexplained > 0 || present.iter().any(|path| path == entry.name));
         new
     }

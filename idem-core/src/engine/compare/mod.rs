@@ -18,10 +18,10 @@ use crate::engine::key::canonical::{Encoder, Exemption, Split, Unencodable};
 
 const DIGEST: usize = 16;
 
-/// Starts the name of a member's hash, and is the whole name of a stamp.
+/// The prefix of the name of a member's hash. A stamp has this prefix as its whole name.
 const MEMBER: &str = "\0";
 
-/// Tells this program from the one that the next deploy brings: the size of its executable.
+/// The size of the executable, which serves to tell one build from the next.
 static BUILD: LazyLock<u64> =
     LazyLock::new(|| env::current_exe().and_then(|exe| exe.metadata()).map_or(0, |exe| exe.len()));
 
@@ -90,7 +90,8 @@ impl Checks {
         push(&mut self.stored, key, name, bytes);
     }
 
-    /// The meaning is the argument's one member, so a record that has none is compared by `bytes`.
+    /// Adds an argument that is compared by its `meaning`, which is stored as the argument's only
+    /// member. A record that lacks that member is compared by `bytes`.
     pub(crate) fn add_meaning(
         &mut self,
         key: KeyHash,

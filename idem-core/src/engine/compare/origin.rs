@@ -11,12 +11,13 @@ use crate::KeyHash;
 #[derive(Debug)]
 pub struct Origin {
     module: &'static str,
-    /// A generic function has one `Origin` for all its instances, so this says whose hash it is.
+    /// A generic function has one `Origin` for all its instances, so the cached hash is kept with
+    /// the name of the instance that it belongs to.
     first: OnceLock<(&'static str, u64)>,
 }
 
 impl Origin {
-    /// For a `static` inside a function of this module.
+    /// Makes the value of a `static` inside a function that is declared in `module`.
     #[must_use]
     pub const fn new(module: &'static str) -> Self {
         Self { module, first: OnceLock::new() }

@@ -27,7 +27,8 @@ impl Checks {
     pub(crate) fn unvouched(&self, fields: &[NewField], stored: &[u8]) -> Vec<&'static str> {
         let (theirs, is_equal) = (finest(stored), self.differences(stored).is_empty());
         let has = |path: &&str| theirs.iter().any(|entry| is_within(entry.name, path));
-        // An argument that is hashed whole vouches for its members only if all of it is equal.
+        // The hash of a whole argument proves that one of its members is equal only if nothing
+        // differs.
         let has_whole = |path: &&str| {
             theirs.iter().any(|entry| !entry.is_member && is_within(path, entry.name))
         };

@@ -15,15 +15,16 @@ use crate::engine::time::Millis;
 use crate::engine::value::Value;
 use crate::store::{Applied, Op, Reply, Row, StoreError, Verdict, Version};
 
-/// A value is given up once it has failed this often while a small write to its key succeeded. A
-/// value under `LARGE` bytes is never what is wrong.
+/// A call stops trying to store its value after this many failures, if a small write to its key
+/// succeeded after each. A value under `LARGE` bytes is never blamed for a failure.
 const STRIKES: u8 = 3;
 const LARGE: usize = 64 << 10;
 
 pub(crate) struct Call {
     request: Arc<Request>,
     leasing: Leasing,
-    /// Drawn for the first write, so that a call which only reads costs no random number.
+    /// The random number that the call's tokens are made from. It is 0 until the first write, so
+    /// that a call which only reads does not pay for one.
     drawn: u64,
     /// The token of its latest reservation.
     token: u64,
@@ -32,13 +33,15 @@ pub(crate) struct Call {
     phase: Phase,
     /// The version that the next write replaces.
     expected: Option<Version>,
-    /// What the call last met before it had the key, and puts back if it does nothing.
+    /// The last record that the call found before it reserved the key. The call restores it if the
+    /// body does nothing.
     prior: Option<Record>,
     /// The call's own record, as last seen.
     held: Option<Record>,
     /// A reservation over `prior` got no reply, and may yet land.
     unsure: bool,
-    /// A large value failed to be stored. The next write is a renewal, to learn whether it is why.
+    /// A large value failed to be stored. The next write is a small renewal, which shows whether
+    /// the value's size caused the failure.
     probing: bool,
     strikes: u8,
     /// The token of another attempt at this key that is alive in this process.
@@ -61,7 +64,7 @@ enum Phase {
 pub(crate) enum Step {
     /// Send the next operation.
     Again,
-    /// The store did not get to the operation. Send it again. Its reply will have this many bytes.
+    /// The store deferred the operation. Send it again. Its reply will have this many bytes.
     Deferred(usize),
     /// Another attempt has the key. Send the next operation later, or give up.
     Wait,
@@ -116,7 +119,7 @@ impl Call {
         self.token
     }
 
-    /// Has a call with no reservation on its way read the key before it tries one.
+    /// Makes the call read its key before it tries to reserve it. No reservation may be in flight.
     pub(crate) fn read_first(&mut self) {
         self.phase = Phase::Reading;
     }
@@ -125,7 +128,7 @@ impl Call {
         &self.request
     }
 
-    /// Whether any reply about its key would serve it as well as its own.
+    /// Whether the call can use the reply to another call's operation on the same key.
     pub(crate) fn can_share_a_reply(&self) -> bool {
         self.is_seeking() && !self.unsure
     }
@@ -134,13 +137,14 @@ impl Call {
         matches!(self.phase, Phase::Reading | Phase::Reserving)
     }
 
-    /// Whether its next write, if it is made, lets the body run.
+    /// Whether the body may run once the call's next write succeeds.
     pub(crate) fn is_reserving(&self) -> bool {
         matches!(self.phase, Phase::Reserving | Phase::Confirming)
     }
 
-    /// Whether its key must still have a row at `now`, since nobody may take a live lease away, and
-    /// the call has sent no write but its latest that could have freed the key.
+    /// Whether the call's key must still have a row at `now`. That holds while its lease is live,
+    /// because nobody may take a live lease away, unless an earlier write of its own may have freed
+    /// the key.
     pub(crate) fn is_sure_of_its_row(&self, now: u64) -> bool {
         let is_leased = |held: &Record| now < held.head().since + held.head().lease;
         let is_latest = |held: &Record| self.revision <= held.revision() + 1;
@@ -232,7 +236,7 @@ impl Call {
         }
     }
 
-    /// Takes what the key holds, from the call's own operation or from another's.
+    /// Handles the key's current row, which this call's operation or a duplicate's has read.
     pub(crate) fn found(&mut self, row: Option<Row>, now: u64) -> Result<Step, StoreError> {
         self.probing = false;
         let key = self.request.key.hash();
@@ -249,7 +253,8 @@ impl Call {
                 self.hold(record);
                 Step::Again
             }
-            // The store forgot the reservation. Until it is back, a retry would run the body.
+            // The store lost the reservation. Write the record again, or a retry would run the
+            // body.
             record if is_blank && !did_nothing => {
                 self.expected = record.as_ref().map(Record::version);
                 Step::Again
@@ -302,7 +307,8 @@ impl Call {
             && !self.held.as_ref().is_some_and(|held| held.head().stage.is_done())
     }
 
-    /// Without this the key would lapse into doubt, and a known success could be run again.
+    /// Counts a failure of the value, and drops the value after `STRIKES` of them. Otherwise the
+    /// key would lapse into doubt, and a known success could be run again.
     fn strike(&mut self) {
         (self.probing, self.strikes) = (false, self.strikes + 1);
         if let (STRIKES, Phase::Ending(Ending::Done(_, value))) = (self.strikes, &mut self.phase) {
@@ -339,8 +345,8 @@ impl Call {
         why.into_error(&self.request, self.prior.clone())
     }
 
-    /// Turns to storing `ending`, and says whether there is anything to write. No operation may be
-    /// awaiting its reply.
+    /// Makes `ending` the next thing to store, and returns whether there is anything to write. No
+    /// operation may be awaiting its reply.
     pub(crate) fn end(&mut self, ending: Ending) -> bool {
         self.phase = Phase::Ending(ending);
         self.held.is_some() || self.unsure

@@ -1,4 +1,5 @@
-//! The changes to a record that no attempt of its own makes: an operator's, an undo's or a reconciler's.
+//! The changes that an operator, an undo or a reconciler makes to a record, from outside any
+//! attempt.
 
 use super::rules::{Draft, HOST, advance};
 use crate::engine::key::Key;
@@ -15,13 +16,13 @@ pub(crate) fn unresolvable(record: &Record, happened: bool) -> Option<&'static s
             Some("is known to have happened. Its value can be corrected, but it cannot run again")
         }
         stage if stage.is_done() && happened && record.is_erased() => {
-            Some("was erased, and keeps no value")
+            Some("was erased, so it cannot be given a value")
         }
         _ => None,
     }
 }
 
-/// `record`, settled by an operator: done with `value`, or free without one.
+/// Returns `record` as an operator has settled it: done if there is a `value`, and otherwise free.
 pub(crate) fn resolve(record: &Record, value: Option<&Value>, by: &str, reason: &str) -> Draft {
     let stage = if value.is_some() { Stage::Resolved } else { Stage::Cleared };
     let mut history = History::of(&record.parts(), record.now());
@@ -41,7 +42,7 @@ pub(crate) fn resolve(record: &Record, value: Option<&Value>, by: &str, reason: 
     Draft::of(Parts { history: &history.encode(), ..parts }, record.now())
 }
 
-/// The done `record`, free for a new life in `generation`. Its history stays.
+/// Frees the done `record`, so that its effect can run again in `generation`. Its history stays.
 pub(crate) fn reopen(record: &Record, generation: u64, by: &str, reason: &str) -> Draft {
     let mut history = History::of(&record.parts(), record.now());
     let by = format!("{by}@{}", *HOST);
@@ -58,7 +59,8 @@ pub(crate) fn reopen(record: &Record, generation: u64, by: &str, reason: &str) -
     Draft::of(parts, 0).lasting(retention.span())
 }
 
-/// `doubt`, after a reconciler's try that could not take its key.
+/// Notes in `doubt` that a reconciler tried it and failed before reserving the key, which delays
+/// the next try.
 pub(crate) fn postpone(doubt: &Record, why: &str) -> Draft {
     let mut kept = doubt.kept();
     kept.count_try(doubt.now());
@@ -66,7 +68,8 @@ pub(crate) fn postpone(doubt: &Record, why: &str) -> Draft {
     Draft::of(Parts { value: &kept.encode(), ..doubt.parts() }, 0)
 }
 
-/// An effect that was done at `done_at`, before idem guarded it. It follows the calling code's `ttl`.
+/// Returns the record of an effect that was done at `done_at`, before idem guarded it. It follows
+/// the calling code's `ttl`.
 pub(crate) fn import(key: &Key, value: &Value, done_at: Millis) -> Draft {
     let (encoding, stage) = (value.encoding, Stage::Resolved);
     let head =
@@ -82,7 +85,8 @@ pub(crate) fn import(key: &Key, value: &Value, done_at: Millis) -> Draft {
     Draft::of(parts, 0)
 }
 
-/// `record`, without its fields or its value. The mark stays through every later write to it.
+/// Removes the fields and the value from `record`. Later writes keep the `erased` flag, so they
+/// cannot bring either back.
 pub(crate) fn erase(record: &Record) -> Draft {
     let mut parts = record.parts();
     parts.head.erased = true;

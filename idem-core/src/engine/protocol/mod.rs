@@ -39,9 +39,9 @@ pub(crate) struct Request {
     pub(crate) max_attempts: u32,
     /// The generation that a first attempt must have, because another record decides it.
     pub(crate) generation: Option<u64>,
-    /// The `resume` option.
+    /// What the `resume` option keeps, if the call has that option.
     pub(crate) keeping: Option<Box<Keeping>>,
-    /// A reconciler is calling, and wants only a doubt that is due.
+    /// Whether a reconciler is calling. Such a call may reserve only a doubt that is due for a try.
     pub(crate) is_resuming: bool,
     /// For a request under an earlier key, the fields that only today's key has.
     pub(crate) new_fields: &'static [NewField],
@@ -54,7 +54,7 @@ pub(crate) struct Request {
 pub(crate) struct Keeping {
     pub(crate) arguments: Arguments,
     pub(crate) enclosing: Option<KeyHash>,
-    /// It is set before the ending is sent.
+    /// The text of the attempt's error. It is set before the ending is sent to the store.
     pub(crate) error: OnceLock<String>,
 }
 
@@ -77,7 +77,8 @@ impl Request {
         }
     }
 
-    /// Whether `error` came from meeting another effect, which today's key tells apart from this one.
+    /// Whether `error` shows that the record under an earlier key belongs to another effect,
+    /// because it differs in a field that only today's key has.
     pub(crate) fn met_another_effect(&self, error: &Error) -> bool {
         let differs = |met: &Record| self.checks.differs_in(self.new_fields, met.parts().checks);
         error.kind() == ErrorKind::Mismatch && error.record().is_some_and(differs)
@@ -106,8 +107,9 @@ pub(crate) enum Ending {
     Withdrawn,
 }
 
-/// The part of a token that an attempt takes over from the doubt before it. So all the attempts at one
-/// doubt share it, with nothing more stored, and it makes [`Attempt::fresh_key`](crate::Attempt::fresh_key).
+/// The bits of a token that an attempt copies from the in-doubt attempt before it. All the attempts
+/// at one doubt therefore share them, without storing anything more.
+/// [`Attempt::fresh_key`](crate::Attempt::fresh_key) is derived from them.
 pub(crate) const ROUND: u64 = 0xffff_ff00_0000_0000;
 
 /// A random, non-zero number, straight from the operating system. A generator inside the process

@@ -79,11 +79,11 @@ impl Refusal {
             Self::OppositeInDoubt => error(
                 ErrorKind::InDoubt,
                 &format!(
-                    "takes turns with an effect that may have happened. Settle that one first: idem show {}",
+                    "is paired by `undoes` with an effect that may have happened. Settle that one first: idem show {}",
                     met.as_ref().map_or(key, Record::key)
                 ),
             ),
-            Self::Exhausted => doubt("It has had its `max_attempts`, so a person must settle it"),
+            Self::Exhausted => doubt("It has reached `max_attempts`, so a person must settle it"),
             Self::NotDue => {
                 error(ErrorKind::InProgress, "has just been tried, or settled, by someone else")
             }
@@ -97,13 +97,13 @@ impl Refusal {
             ),
             Self::TooSoon(left) => doubt(
                 "`recover` found no trace of it, but the provider may still be working. Retry once \
-                 the doubt is a lease old, or look into it",
+                 the doubt has lasted for one lease, or ask the provider",
             )
             .passing_in(left),
             Self::InProgress => error(
                 ErrorKind::InProgress,
-                "is running in another attempt, or in one that died less than a lease ago. Retry later, \
-                 or raise `wait`",
+                "is running in another attempt, or that attempt died and its lease has not lapsed yet. \
+                 Retry later, or raise `wait`",
             ),
             Self::Reentered => error(
                 ErrorKind::InProgress,

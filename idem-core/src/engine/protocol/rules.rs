@@ -10,7 +10,7 @@
 //! ```
 //!
 //! A lease never makes a key free. It only tells running from in doubt, so safety does not rest on
-//! any clock: a slow holder is at worst doubted, and its result still lands.
+//! any clock: at worst a slow attempt is shown as in doubt, and its result is still stored.
 
 use std::sync::LazyLock;
 
@@ -39,8 +39,8 @@ pub(crate) enum Decision {
     Refuse(Refusal),
 }
 
-/// What a call does on meeting `record`. `alive` is the token of an attempt that this process knows
-/// to be at work on the key, however long ago it could last renew its lease.
+/// Decides what a call does when it finds `record`. `alive` is the token of an attempt at this key
+/// that is running in this process. That attempt counts as running even if its lease has lapsed.
 pub(crate) fn decide(
     record: &Record,
     request: &Request,
@@ -109,8 +109,8 @@ pub(crate) fn is_due(doubt: &Record, leasing: Leasing) -> bool {
     doubt.time_in_state() >= leasing.lease && doubt.now() >= tried_at.saturating_add(pause)
 }
 
-/// Whether the body may run, should `recover` find no trace of the effect. Until the doubt is a
-/// lease old, the provider may still be working on it.
+/// Whether the body may run if `recover` finds no trace of the effect. Until the doubt is a lease
+/// old, the provider may still be working on it.
 pub(super) fn may_run_unfound(doubt: &Record, request: &Request, leasing: Leasing) -> bool {
     doubt.time_in_state() >= leasing.lease && !is_exhausted(doubt, request)
         || may_rerun(doubt, request)
@@ -121,7 +121,8 @@ pub(super) fn may_run_unfound(doubt: &Record, request: &Request, leasing: Leasin
 pub(super) fn may_conclude(record: &Record, token: u64, ending: Option<&Ending>) -> bool {
     let head = record.head();
     match ending {
-        // Its own write, whose reply was lost. Writing it again proves that it is durable.
+        // The record is the attempt's own write, whose reply was lost. Writing it again proves that
+        // it is durable.
         Some(Ending::Done(..)) if record.version().token() == token => true,
         _ if head.owner != token => false,
         Some(Ending::Released | Ending::Withdrawn) => head.stage.is_unsettled(),
@@ -129,7 +130,7 @@ pub(super) fn may_conclude(record: &Record, token: u64, ending: Option<&Ending>)
     }
 }
 
-/// A record to write, still without its fence.
+/// A record to write, which does not yet have its version or the version that it replaces.
 pub(crate) struct Draft {
     unsettled: bool,
     life: Option<Millis>,
@@ -171,7 +172,8 @@ impl Draft {
         }
     }
 
-    /// The operation that puts it in the place of `record`, unless that has changed.
+    /// Returns the operation that replaces `record` with this draft, unless `record` has changed in
+    /// the store.
     pub(crate) fn over(self, record: &Record) -> Op {
         let version = Version::new(token(), record.revision().saturating_add(1));
         Op::write(record.key(), self.fenced(Some(record.version()), version))
@@ -203,14 +205,16 @@ pub(super) fn reserve(
     Draft::of(Parts { history: &history.encode(), ..parts }, 0)
 }
 
-/// The token with which a call that drew `drawn` reserves the key in place of `prior`.
+/// Returns the token for a reservation that replaces `prior`. It is the random number `drawn`, with
+/// the [`ROUND`] bits of `prior` if that is unsettled.
 #[inline]
 pub(super) fn owner_after(prior: Option<&Record>, drawn: u64) -> u64 {
     let doubt = prior.map(Record::head).filter(|head| head.stage.is_unsettled());
     doubt.map_or(drawn, |doubt| (doubt.owner & ROUND | drawn & !ROUND).max(1))
 }
 
-/// What a reservation in place of `prior` keeps. It is empty unless the effect has had `resume`.
+/// Returns the encoded [`Kept`] for a reservation that replaces `prior`. It is empty unless this
+/// call or an earlier attempt had `resume`.
 #[inline]
 fn keep(prior: Option<&Record>, request: &Request) -> Vec<u8> {
     let doubt = prior.filter(|prior| prior.head().stage.is_unsettled());
@@ -228,7 +232,7 @@ fn keep(prior: Option<&Record>, request: &Request) -> Vec<u8> {
     kept.encode()
 }
 
-/// What `held` keeps, with the error that its attempt ended in.
+/// Returns the encoded [`Kept`] of `held`, updated with the error that its attempt ended in.
 fn kept_after(held: &Record, request: &Request) -> Vec<u8> {
     let Some(error) = request.keeping.as_ref().and_then(|keeping| keeping.error.get()) else {
         return held.parts().value.into();
@@ -238,7 +242,7 @@ fn kept_after(held: &Record, request: &Request) -> Vec<u8> {
     kept.encode()
 }
 
-/// A reservation that starts clean.
+/// Returns a reservation with no history and no earlier attempts.
 #[inline]
 fn first_attempt<'a>(
     prior: Option<&Record>,
@@ -264,7 +268,7 @@ fn first_attempt<'a>(
     }
 }
 
-/// Whether the next attempt continues this record's story, instead of starting clean.
+/// Whether the next attempt keeps this record's history and its count of attempts.
 fn has_a_past(record: &Record) -> bool {
     let stage = record.head().stage;
     stage.is_unsettled() || stage == Stage::Cleared
@@ -283,12 +287,12 @@ fn generation(prior: Option<&Record>, request: &Request, token: u64) -> u64 {
     }
 }
 
-/// `held`, with its lease begun anew.
+/// Returns `held` with its lease restarted.
 pub(super) fn renew(held: &Record) -> Draft {
     Draft::of(advance(held.parts(), Stage::Running), 0)
 }
 
-/// `held`, done.
+/// Returns `held` as a done record with `value`.
 #[inline]
 pub(super) fn complete(held: Parts<'_>, stage: Stage, value: &Value) -> Draft {
     let mut parts = advance(held, stage);
@@ -297,7 +301,7 @@ pub(super) fn complete(held: Parts<'_>, stage: Stage, value: &Value) -> Draft {
     Draft::of(parts, 0)
 }
 
-/// `held`, in doubt.
+/// Returns `held` as an in-doubt record.
 pub(super) fn doubt(held: &Record, stage: Stage, request: &Request) -> Draft {
     Draft::of(Parts { value: &kept_after(held, request), ..advance(held.parts(), stage) }, 0)
 }
@@ -307,8 +311,8 @@ pub(super) fn advance(parts: Parts<'_>, stage: Stage) -> Parts<'_> {
     Parts { head: Head { stage, since: AT_WRITE, logged: false, ..parts.head }, ..parts }
 }
 
-/// The key as it was before an attempt that did nothing: free, or still in doubt. `held` is missing
-/// where the reservation was never seen to land.
+/// Restores the key to its state before an attempt that did nothing: free, or still in doubt.
+/// `held` is `None` if the store never confirmed the reservation.
 pub(super) fn undo(
     held: Option<&Record>,
     prior: Option<&Record>,

@@ -8,8 +8,8 @@ use crate::engine::value::Encoding;
 
 pub(crate) const FORMAT: u64 = 1;
 
-/// In place of a time: whenever the store makes this write. Only the store knows its clock, so
-/// this is what saves a round trip to ask it.
+/// A placeholder for the time at which the store makes this write. It saves a round trip to read
+/// the store's clock.
 pub(crate) const AT_WRITE: Millis = 0;
 
 /// Where an effect stands, and how it got there. The numbers are stored.
@@ -24,9 +24,9 @@ pub(crate) enum Stage {
     Dropped = 4,
     Completed = 5,
     Recovered = 6,
-    /// Done, on an operator's word.
+    /// Done, because an operator said so or imported it.
     Resolved = 7,
-    /// Free, on an operator's word.
+    /// Free, because an operator said that it did not happen, or because it was reopened.
     Cleared = 8,
 }
 
@@ -71,9 +71,11 @@ impl Retention {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Head {
     pub(crate) stage: Stage,
-    /// The token of the attempt whose outcome is open, or 0. Only it may conclude the record.
+    /// The token of the attempt whose outcome is not yet known, or 0. No other attempt may conclude
+    /// the record.
     pub(crate) owner: u64,
-    /// Tells this life of the key from those before a `ttl` ran out.
+    /// Changes when the key is used again after a `ttl` or a reopening, so that its provider gets a
+    /// new key.
     pub(crate) generation: u64,
     pub(crate) attempts: u32,
     /// When the first attempt began.
@@ -91,7 +93,7 @@ pub(crate) struct Head {
 }
 
 impl Head {
-    /// A head that begins at this write, and says nothing else.
+    /// Returns a head whose times are those of this write, and whose other members are empty.
     pub(crate) fn new(stage: Stage, generation: u64) -> Self {
         Self {
             stage,

@@ -1,7 +1,7 @@
 //! The audit trail of one effect.
 //!
-//! A first attempt stores no history: its record implies it. Whatever replaces a stage writes the
-//! implied events down first.
+//! A first attempt stores no history: its record implies it. A write that replaces the stage
+//! therefore stores the implied events first.
 
 use std::fmt;
 use std::time::SystemTime;
@@ -16,9 +16,9 @@ const LIMIT: usize = 64;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Event {
-    /// When, by the store's clock.
+    /// When it happened, by the store's clock.
     pub at: SystemTime,
-    /// What.
+    /// What happened.
     pub kind: EventKind,
     /// The number of the latest attempt at the time.
     pub attempt: u32,

@@ -1,4 +1,5 @@
-//! What `resume` keeps in an unsettled record, where its value will be. `docs/formats.md` gives the layout.
+//! What `resume` keeps in the value section of an unsettled record. `docs/formats.md` gives the
+//! layout.
 
 use serde::ser::{Serialize, Serializer};
 
@@ -22,7 +23,7 @@ pub(crate) struct Kept {
 /// A call's data arguments.
 #[derive(Clone)]
 pub(crate) struct Arguments {
-    /// Empty unless the value is a tuple with an item for each.
+    /// The arguments' names. It is empty unless `value` is a tuple with one item for each name.
     pub(crate) names: Vec<String>,
     pub(crate) value: Value,
 }
@@ -70,7 +71,7 @@ impl Kept {
 }
 
 impl Arguments {
-    /// As JSON text: an object, if they have names.
+    /// Returns the arguments as JSON text, which is an object if they have names.
     pub(crate) fn to_json(&self) -> Option<String> {
         let json = value::to_json(self.value.encoding, &self.value.bytes).ok()?;
         if self.names.is_empty() {

@@ -28,7 +28,7 @@ pub enum State {
     Running,
     /// The effect happened. Calls replay its value.
     Done,
-    /// An attempt may have acted, and nothing knows.
+    /// An attempt may have acted, and idem does not know whether it did.
     InDoubt,
     /// The next call runs the body.
     Free,
@@ -90,7 +90,7 @@ impl Record {
         Ok(Self(Box::new(Inner { key, version: row.version, now, head, data: row.data, sections })))
     }
 
-    /// The record that an operation on `key` found instead of writing.
+    /// Decodes the reply to a read of `key`, or to a write that was not made.
     pub(crate) fn found(key: KeyHash, reply: Reply) -> Result<Option<Self>, StoreError> {
         match reply.applied {
             Applied::Found(row) => row.map(|row| Self::decode(key, row, reply.now)).transpose(),
@@ -115,7 +115,7 @@ impl Record {
         self.0.now
     }
 
-    /// The state for a caller whose code has `retention`, which a record without its own follows.
+    /// Returns the state, applying the caller's `retention` if the record was stored without one.
     pub(crate) fn state_under(&self, retention: Retention) -> State {
         let Head { stage, since, lease, .. } = self.0.head;
         let over = |span| since + span <= self.0.now;
@@ -191,8 +191,9 @@ impl Record {
         (self.state() == State::Running).then_some(Duration::from_millis(left))
     }
 
-    /// How long a doubt has left until it is a lease old. Until then a provider may still be working
-    /// on it, so finding no trace of it proves nothing.
+    /// How long until the doubt has lasted for one lease. Until then a provider may still be
+    /// working on the effect, so finding no trace of it proves nothing. It is `None` for an older
+    /// doubt, and in other states.
     #[must_use]
     pub fn settling_left(&self) -> Option<Duration> {
         let left = self.0.head.lease.saturating_sub(self.time_in_state());
@@ -273,7 +274,7 @@ impl Record {
     ///
     /// # Errors
     ///
-    /// Why there is none, as a phrase.
+    /// A phrase that says why the record has no result, such as that it was erased.
     pub fn result_json(&self) -> Result<String, String> {
         if !self.head().stage.is_done() {
             return Err("the effect is not done".into());

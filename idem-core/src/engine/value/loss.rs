@@ -14,8 +14,8 @@ use crate::engine::key::recognize::RAW_JSON;
 /// For each path to a member, the JSON text of every value at it, apart from nulls and empty ones.
 type Leaves = BTreeMap<String, Vec<String>>;
 
-/// Fails if a stored member was dropped while another was made up. Either alone is an ordinary
-/// removal or addition.
+/// Fails if reading dropped a stored member and also gave another member its default. Either alone
+/// is an ordinary removal or addition.
 #[cold]
 pub(super) fn check(encoding: Encoding, stored: &[u8], again: &Value) -> Result<(), String> {
     if are_alike(stored, &again.bytes) {

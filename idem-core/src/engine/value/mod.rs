@@ -35,7 +35,8 @@ pub(crate) enum Encoding {
     Absent = 0,
     MessagePack = 1,
     Json = 2,
-    /// It was over the limit, or, with one byte in its place, the store would not take it.
+    /// The value was not stored. With no bytes, it was over the limit. With one byte, the store
+    /// kept failing to write it.
     TooLarge = 3,
     /// MessagePack in which some nils stand for a `Some`, as its notes say.
     Annotated = 4,
@@ -53,13 +54,15 @@ impl Encoding {
         Self::Partial,
     ];
 
-    /// Why a value with this encoding and these bytes cannot be replayed, if so.
+    /// Returns the reason if a value with this encoding and these bytes cannot be replayed.
     pub(crate) fn fault(self, bytes: &[u8]) -> Option<&'static str> {
         match (self, bytes) {
             (Self::Absent, _) => Some("it was erased"),
             (Self::TooLarge, []) => Some("it was over the size limit"),
             (Self::TooLarge, _) => Some(GIVEN_UP),
-            (Self::Annotated, []) => Some("it held a `Some` of nothing, and was not stored"),
+            (Self::Annotated, []) => {
+                Some("it held a `Some` of nothing, such as `Some(None)`, and was not stored")
+            }
             (Self::Partial, []) => Some("its `Serialize` failed"),
             (Self::Partial, _) => Some(
                 "read back, it was not equal to the first value. Its `Serialize` leaves something \
@@ -152,7 +155,8 @@ pub(crate) fn to_json(encoding: Encoding, bytes: &[u8]) -> Result<String, String
     }
 }
 
-/// Most of serde's messages quote the value, so only those that cannot are passed on.
+/// Most of serde's messages quote the value, which may be secret. So this passes on only the
+/// messages that never do.
 fn misfit<T>(message: &str) -> String {
     let misfit = format!("it does not deserialize as `{}`", type_name::<T>());
     if message.starts_with("missing field") || message == reader::INEXACT {

@@ -10,7 +10,7 @@ use serde::de::value::{Error as Stop, MapDeserializer, SeqDeserializer};
 use serde::de::{DeserializeOwned, Deserializer, Error, IntoDeserializer, Visitor};
 use serde_json::Value as Json;
 
-/// A recursive type has no end of paths.
+/// The limit on an outline's paths, because a recursive type has infinitely many.
 const MOST_PATHS: usize = 128;
 /// The step from a list to its items.
 const ITEM: &str = "[]";
@@ -23,7 +23,7 @@ pub(crate) struct Outline(pub(crate) BTreeMap<String, String>);
 const ANY: &str = "anything";
 const LIST: &str = "a list";
 const STRUCT: &str = "a struct";
-/// Which of its names are aliases is not known, so none of them is required.
+/// serde does not say which of such a struct's names are aliases, so no member is required.
 const ALIASED: &str = "a struct with aliases";
 
 #[derive(Clone, Copy)]
@@ -80,7 +80,8 @@ impl Outline {
         Self(outline)
     }
 
-    /// Why the type would not take `value`, as the rest of a sentence, if that can be told.
+    /// Returns the reason if the outline shows that the type would reject `value`. The text
+    /// completes a sentence that starts with "its value".
     pub(crate) fn misfit(&self, value: &Json) -> Option<String> {
         self.misfit_at("", value)
     }

@@ -19,8 +19,8 @@ static KEEPS_DIGITS: LazyLock<bool> = LazyLock::new(|| {
     "0.10".parse::<serde_json::Number>().is_ok_and(|number| number.to_string() == "0.10")
 });
 
-/// A type does not say how it wants a number or a `Some` of nothing, so each way is tried, the most
-/// literal first.
+/// A type does not say how it wants a number or a value such as `Some(None)`, so each way is tried,
+/// the most literal first.
 pub(super) fn read<T: Serialize + DeserializeOwned>(
     tree: &Tree,
     notes: &Notes,

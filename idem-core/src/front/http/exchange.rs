@@ -13,7 +13,7 @@ use crate::{Concluding, Detacher, Reservation, Reserved};
 /// What to do with a request.
 #[expect(clippy::large_enum_variant, reason = "it is matched at once")]
 pub(super) enum Admission {
-    /// It has no key, and needs none.
+    /// The request has no key, and `allow_keyless` lets it through.
     Pass,
     Replay(Stored),
     /// Run the handler, to its end even if the client leaves.
@@ -40,7 +40,8 @@ impl Rules {
         }
     }
 
-    /// Judges the handler's response. It must not be sent until the `Concluding` is ready.
+    /// Judges the handler's response. The response must not be sent until the `Concluding` is
+    /// ready.
     pub(super) async fn conclude<B>(
         &self,
         reservation: Reservation,

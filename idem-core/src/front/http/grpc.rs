@@ -11,13 +11,14 @@ pub(super) fn is_spoken(headers: &HeaderMap) -> bool {
     headers.get(CONTENT_TYPE).is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"))
 }
 
-/// The HTTP status that says the same of whether the call did anything.
+/// Maps the gRPC status to an HTTP status that has the same effect on the key.
 pub(super) fn status(headers: &HeaderMap, trailers: Option<&HeaderMap>) -> StatusCode {
     let code =
         trailers.and_then(|trailers| trailers.get(&GRPC_STATUS)).or(headers.get(&GRPC_STATUS));
     match code.and_then(|code| code.to_str().ok()?.parse::<u8>().ok()) {
         Some(0) => StatusCode::OK,
-        // CANCELLED and DEADLINE_EXCEEDED say nothing of how far it got, and nor does silence.
+        // CANCELLED and DEADLINE_EXCEEDED do not show how far the handler got, and nor does a
+        // missing status.
         None | Some(1 | 4) => StatusCode::GATEWAY_TIMEOUT,
         // ABORTED asks for a retry.
         Some(10) => StatusCode::CONFLICT,

@@ -15,7 +15,8 @@ use crate::{Idem, OnError};
 /// Makes `POST` and `PATCH` run once for each caller and `Idempotency-Key`. It needs a tokio
 /// runtime.
 ///
-/// `R` is the request in which it finds the caller. For actix-web, `actix::middleware` makes one.
+/// `R` is the type of the request that the `scope` function reads. For actix-web, make the layer
+/// with `actix::middleware`.
 #[must_use]
 pub struct IdempotencyLayer<R = Parts> {
     pub(super) rules: Rules,
@@ -26,10 +27,11 @@ type Scope<R> = dyn Fn(&R) -> Option<String> + Send + Sync;
 
 #[cfg(feature = "http")]
 impl IdempotencyLayer {
-    /// `scope` names the caller, so that one is never given another's response. A request for which
+    /// `scope` names the caller, so that no caller is given another's response. A request for which
     /// it gives `None`, or an empty name, is refused. Only a hash of the name is stored.
     ///
-    /// `on_error` says whether a 5xx did anything. 502 and 504 always may have.
+    /// `on_error` says whether a handler that answers with a 5xx may have acted. A 502 or a 504
+    /// always leaves the key in doubt.
     pub fn new(
         idem: Idem,
         scope: impl Fn(&Parts) -> Option<String> + Send + Sync + 'static,
@@ -38,8 +40,9 @@ impl IdempotencyLayer {
         Self::of(idem, scope, on_error)
     }
 
-    /// Says where the whole URI is, for a router that cuts a prefix off it. axum 0.8 needs no such help,
-    /// and any other axum must have it.
+    /// Sets how to find a request's whole URI, for a router that cuts a prefix off it. axum 0.8
+    /// does not need this. With any other version of axum, pass a function that returns its
+    /// `OriginalUri`.
     pub fn uri(mut self, uri: impl Fn(&Parts) -> http::Uri + Send + Sync + 'static) -> Self {
         self.rules.uri = Some(Arc::new(uri));
         self
@@ -89,8 +92,8 @@ impl<R> IdempotencyLayer<R> {
     }
 
     /// Says that every effect of the handlers is under the attribute or in one transaction. A retry then
-    /// runs a handler again after any failure or crash, until the `ttl` has passed, and each step
-    /// decides for itself.
+    /// runs a handler again after any failure or crash, until the `ttl` has passed, and the steps
+    /// that are done replay.
     pub fn idempotent_steps(self) -> Self {
         Self { rules: Rules { has_idempotent_steps: true, ..self.rules }, ..self }
     }
@@ -124,7 +127,8 @@ impl<R> IdempotencyLayer<R> {
         Self { rules: Rules { key_source: KeySource::Body(Arc::new(find)), ..self.rules }, ..self }
     }
 
-    /// Refuses a retry that differs in this header, such as `Api-Version`. It may be repeated.
+    /// Refuses a retry that differs in this header, such as `Api-Version`. Call it once for each
+    /// header.
     ///
     /// # Panics
     ///

@@ -1,7 +1,9 @@
-//! What a request's body means, so that an honest retry in other bytes is the same request.
+//! Normalises a request's body, so that a retry which is encoded differently is still the same
+//! request.
 //!
 //! Two bodies are equal only if no handler should tell them apart. So numbers keep their spelling, and
-//! arrays, parts and repeated names keep their order. A body that does not parse is its bytes.
+//! arrays, parts and repeated names keep their order. A body that does not parse is compared as
+//! bytes.
 
 use std::convert::Infallible;
 use std::fmt;
@@ -21,7 +23,7 @@ const MAX_PARTS: usize = 1000;
 /// A request's `Content-Type`.
 pub(super) enum MediaType<'a> {
     Parsed(Mime),
-    /// It is empty if there is none.
+    /// The bytes of a header that does not parse. They are empty if the header is missing.
     Other(&'a [u8]),
 }
 

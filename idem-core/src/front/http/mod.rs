@@ -26,7 +26,7 @@
 //! A handler finds its [`Attempt`](crate::Attempt) in the request's extensions, and can overrule
 //! what becomes of the key with a [`Disposition`]. To shut down gracefully, await
 //! [`Idem::flush_async`](crate::Idem::flush_async) after the server: it waits for the handlers
-//! whose clients hung up. `docs/http.md` lists every answer.
+//! whose clients hung up. [The manual](crate::manual::http) lists every answer.
 
 /// Makes the module `json`, for a framework's own `Json` wrapper.
 macro_rules! json_module {
@@ -55,7 +55,7 @@ macro_rules! json_module {
     };
 }
 
-// These know no framework.
+// These modules depend on no web framework.
 mod body;
 mod exchange;
 mod grpc;

@@ -61,7 +61,7 @@ impl Problem {
                 Status::INTERNAL_SERVER_ERROR,
                 "unknown-uri",
                 "The service is set up wrongly",
-                "Its version of axum hides the whole URI from idem, and needs `IdempotencyLayer::uri`. Nothing was done.",
+                "idem cannot find the whole URI under this version of axum. The service must set `IdempotencyLayer::uri`. Nothing was done.",
             ),
             Self::Refused(error) => match error.kind() {
                 ErrorKind::Mismatch => (
@@ -92,7 +92,7 @@ impl Problem {
                     Status::INTERNAL_SERVER_ERROR,
                     "misconfigured",
                     "The service cannot guard this request",
-                    "Nothing was done. Its operator must look at its log.",
+                    "Nothing was done. The service's log has the cause.",
                 ),
                 _ => (
                     Status::SERVICE_UNAVAILABLE,
@@ -104,7 +104,7 @@ impl Problem {
         }
     }
 
-    /// Whether the same request may fare better soon.
+    /// Whether a retry of the same request may succeed without anyone's help.
     fn may_pass(&self) -> bool {
         match self {
             Self::Refused(error) => error.advice() != Advice::Park,

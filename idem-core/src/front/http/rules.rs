@@ -1,4 +1,5 @@
-//! What the settings make of a request and of a response.
+//! Applies the layer's settings: turns a request into an effect, and decides what its response does
+//! to the key.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -58,7 +59,7 @@ pub enum Disposition {
     Store,
     /// Nothing happened, so a retry runs the handler again.
     Release,
-    /// Something may have happened.
+    /// Something may have happened, so the key is left in doubt.
     Doubt,
 }
 
@@ -109,7 +110,7 @@ impl Rules {
             Service::Named(name) => (Some(name), ""),
             Service::Unnamed(signs) => (None, &**signs),
         };
-        // A scope is often a credential.
+        // The scope is redacted because it is often a credential.
         let key = Key::builder("http")
             .field("key", &key)
             .redacted("scope", &scope)

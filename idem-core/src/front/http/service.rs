@@ -5,7 +5,7 @@ use std::env;
 
 #[derive(Clone)]
 pub(super) enum Service {
-    /// What the program shows of itself. It is compared.
+    /// The names of the crate and the executable. They are compared, and are not in the key.
     Unnamed(String),
     /// A name that the program gave. It is in the key.
     Named(String),

@@ -10,8 +10,9 @@ impl Sandbox {
     ///
     /// # Panics
     ///
-    /// Unless the first call runs the body, and the second replays a value equal to the whole of
-    /// the first. So it catches a key that differs between retries, and a `#[serde(skip)]` field.
+    /// Panics unless the first call runs the body, and the second replays a value equal to the
+    /// first. It therefore catches a key that differs between retries, and a `#[serde(skip)]`
+    /// field.
     #[track_caller]
     pub fn assert_replays<T: PartialEq + Debug, E: Debug>(
         &self,
@@ -43,7 +44,7 @@ impl Sandbox {
     ///
     /// # Panics
     ///
-    /// Unless the first key that `call` tries to reserve is `expected`, in hex.
+    /// Panics unless the first key that `call` tries to reserve is `expected`, in hex.
     #[track_caller]
     pub fn assert_key<R>(&self, expected: &str, call: impl FnOnce() -> R) {
         self.inject(Fault::FailReservation);

@@ -14,7 +14,7 @@ use crate::store::{self, Applied, Op, Reply, Row, Scan, Store, Verdict, Version,
 /// Tests a [`Store`], races included. It takes a few seconds.
 ///
 /// `open` is called several times, on several threads, and each store that it gives must see the
-/// same rows. It empties the store on the way, and the rows that it leaves behind are not records, so
+/// same rows. The test empties the store, and the rows that it leaves behind are not records, so
 /// give it a store of its own. For an async store, see [`blocking`](crate::store::blocking).
 ///
 /// # Panics

@@ -14,8 +14,8 @@ use crate::front::http::stored::{REPLAYED, replayable};
 ///
 /// # Panics
 ///
-/// Unless the second is marked as a replay, and has the status, headers, body and trailers of the
-/// first. Hop-by-hop headers and `Set-Cookie` are not compared.
+/// Panics unless the second response is marked as a replay, and has the status, headers, body and
+/// trailers of the first. Hop-by-hop headers and `Set-Cookie` are not compared.
 pub async fn assert_http_replays<S, B>(
     mut service: S,
     request: Request<impl Into<Bytes>>,

@@ -39,8 +39,8 @@ use crate::engine::time::millis;
 
 /// A store for one test, with a clock that stands still until the test moves it.
 ///
-/// While it lives it is this thread's default, so tests that run in parallel do not meet. Give
-/// [`idem`](Self::idem) to calls that start on other threads.
+/// Until it is dropped, it is this thread's default store, so tests that run in parallel do not
+/// share records. Give [`idem`](Self::idem) to calls that start on other threads.
 #[derive(Debug)]
 pub struct Sandbox {
     idem: Idem,
@@ -73,8 +73,8 @@ impl Sandbox {
     /// Moves the store's clock, which leases, `ttl`, `Stale` and `rerun_within` follow. `wait`
     /// takes real time.
     ///
-    /// Calls that are in flight are then like those of another process, which was paused meanwhile.
-    /// Their leases can lapse.
+    /// A call that is in flight is treated as if its process had been paused for that time, so its
+    /// lease can lapse.
     pub fn advance(&self, by: Duration) {
         self.settle();
         self.idem.0.driver.with_queue(|queue, _| queue.forget_holders());

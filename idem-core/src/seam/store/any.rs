@@ -54,8 +54,8 @@ impl AnyStore {
         if let Kind::Local(store) = &self.kind { Some(store.clone()) } else { None }
     }
 
-    /// What can poll this store's futures. A blocking store gets no runtime, since it may be
-    /// blocking on one of its own.
+    /// Returns an executor that can poll this store's futures. A blocking store gets no runtime,
+    /// since it may be blocking on one of its own.
     #[cfg_attr(not(feature = "tokio"), expect(clippy::unused_self))]
     pub(crate) fn executor(&self) -> Executor {
         #[cfg(feature = "tokio")]
@@ -194,14 +194,15 @@ impl Executor {
 
 #[cfg(feature = "tokio")]
 impl Drop for Executor {
-    /// An ordinary drop would wait for a stuck name lookup.
+    /// Does not wait for the runtime's blocking tasks, because a DNS lookup among them may be
+    /// stuck.
     fn drop(&mut self) {
         self.runtime.take().into_iter().for_each(tokio::runtime::Runtime::shutdown_background);
     }
 }
 
-/// Makes a blocking [`Store`] of any store, as `testing::check_store` needs. It must not be called
-/// from inside a tokio runtime.
+/// Wraps any store as a blocking [`Store`], which `testing::check_store` needs. Do not use the
+/// result from inside a tokio runtime.
 #[must_use]
 pub fn blocking(store: AnyStore) -> impl Store {
     Blocking { executor: store.executor(), store }

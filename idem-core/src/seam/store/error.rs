@@ -13,7 +13,8 @@ pub struct StoreError {
     source: Arc<dyn error::Error + Send + Sync>,
 }
 
-/// What may be concluded from a [`StoreError`]. Each has a constructor of the same name.
+/// What may be concluded from a [`StoreError`]. `StoreError` has a constructor named after each
+/// variant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Verdict {
@@ -46,7 +47,7 @@ impl StoreError {
     }
 
     /// The store has lost records, or has been replaced. The process then refuses every call until
-    /// it is restarted. `cause` completes the sentence "The store may have lost records:".
+    /// it is restarted. `cause` completes the sentence "the store may have lost records:".
     pub fn lost(cause: impl fmt::Display) -> Self {
         let message = format!(
             "the store may have lost records: {cause}. Effects that were done could run again, so \

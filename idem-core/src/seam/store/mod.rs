@@ -30,14 +30,14 @@ pub fn now() -> u64 {
 /// a few seconds. Times are milliseconds since the Unix epoch, on a clock that every process which
 /// shares the store reads alike.
 ///
-/// A store that wraps another must pass on the methods that have defaults too.
+/// A store that wraps another must forward every method, including those that have defaults.
 pub trait Store: Send + 'static {
     /// Applies one operation atomically. A write is durable before this returns, and before any
     /// other operation can see it.
     ///
     /// # Errors
     ///
-    /// Any failure. Say [`StoreError::refused`] only if the write certainly did not happen.
+    /// Any failure. Return [`StoreError::refused`] only if the write certainly did not happen.
     fn apply(&mut self, op: &Op) -> Result<Reply, StoreError>;
 
     /// Applies operations on distinct keys, and answers each, in order. A store that can make many
@@ -75,7 +75,7 @@ pub trait Store: Send + 'static {
     ///
     /// # Errors
     ///
-    /// If some may remain that a later call could remove.
+    /// If copies may remain that a later call could remove.
     fn scrub(&mut self) -> Result<(), StoreError> {
         Ok(())
     }
@@ -99,8 +99,8 @@ pub trait AsyncStore: Send + Sync + 'static {
     /// Applies operations on distinct keys, and answers each, in order. One bad operation must not
     /// fail the others.
     ///
-    /// An effect's key is in only one batch in flight. Several may read the row by which idem
-    /// recognises the store.
+    /// idem never puts one effect's key in two batches that are in flight together. Several batches
+    /// may read the row by which idem recognises the store.
     fn apply(&self, ops: &[Op]) -> impl Future<Output = Vec<Result<Reply, StoreError>>> + Send;
 
     /// As for [`Store::scan`].

@@ -13,7 +13,8 @@ use crate::KeyHash;
 /// [`Applied::Deferred`] for the large rows after that.
 pub const REPLY_BYTES: usize = 2 << 20;
 
-/// The fence on a row: who wrote it, and how often it has been written. No two writes share one.
+/// A row's version, which says who wrote the row and how often it has been written. No two writes
+/// have the same version, so a store can use it for compare-and-set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Version([u8; 16]);
 
@@ -49,7 +50,7 @@ impl From<[u8; 16]> for Version {
 pub struct Op {
     /// The row's key.
     pub key: KeyHash,
-    /// `None` only reads.
+    /// The write to make, or `None` for a read.
     pub write: Option<Write>,
 }
 
@@ -66,8 +67,9 @@ impl Op {
         Self { key, write: Some(write) }
     }
 
-    /// The write to make, given the version that the row has now. With `None`, the store changes
-    /// nothing and answers [`Applied::Found`].
+    /// Returns the write to make, given the row's `current` version. Returns `None` for a read, or
+    /// if the write expects another version. The store must then change nothing, and answer
+    /// [`Applied::Found`].
     #[must_use]
     pub fn write_over(&self, current: Option<Version>) -> Option<&Write> {
         self.write.as_ref().filter(|write| write.expected == current)
@@ -82,10 +84,10 @@ pub struct Write {
     pub expected: Option<Version>,
     /// The row's new version.
     pub version: Version,
-    /// Whether the effect is running or in doubt. Worth an index, for [`Scan::unsettled`].
+    /// Whether the effect is running or in doubt. An index on this makes [`Scan::unsettled`] cheap.
     pub unsettled: bool,
-    /// The row may be removed this many milliseconds after the write. `None` keeps it for good,
-    /// whatever the row that it replaces said.
+    /// The row may be removed this many milliseconds after the write. `None` keeps the row for
+    /// ever, even if the row that it replaces had an expiry.
     pub life: Option<u64>,
     /// The encoded record.
     pub data: Bytes,
@@ -160,14 +162,15 @@ impl Reply {
         Self::new(now, Applied::Found(row))
     }
 
-    /// Any reply.
+    /// A reply with these parts, for the cases that have no constructor of their own.
     #[must_use]
     pub fn new(now: u64, applied: Applied) -> Self {
         Self { now, applied }
     }
 
-    /// The reply to a write that was not made, given this reply to a later read of its key. If the
-    /// read shows the very version that the write expected, then a lock is in the way.
+    /// Explains why the write in `op` was not made, where `self` is the reply to a later read of
+    /// its key. If the read shows the version that the write expected, a lock must have blocked the
+    /// write, and this returns [`Applied::Locked`]. Otherwise it returns `self`.
     #[must_use]
     pub fn explaining(self, op: &Op) -> Self {
         match &self.applied {
@@ -185,7 +188,7 @@ impl Reply {
 pub enum Applied {
     /// The write was made.
     Written,
-    /// Nothing was written, and the key holds this.
+    /// Nothing was written. This is the key's current row, if it has one.
     Found(Option<Row>),
     /// Nothing was written, because an open transaction holds the key.
     Locked,

@@ -61,8 +61,9 @@ pub fn refusal(error: crate::Error) -> Error {
 
 /// The middleware, to pass to `wrap`.
 ///
-/// `scope` names the caller, so that one is never given another's response. A request for which it
-/// gives `None`, or an empty name, is refused. `on_error` says whether a 5xx did anything.
+/// `scope` names the caller, so that no caller is given another's response. A request for which it
+/// gives `None`, or an empty name, is refused. `on_error` says whether a handler that answers with
+/// a 5xx may have acted.
 pub fn middleware(
     idem: Idem,
     scope: impl Fn(&ServiceRequest) -> Option<String> + Send + Sync + 'static,
@@ -151,7 +152,8 @@ where
     request.extensions_mut().insert(reservation.attempt());
     let (request, response) = match reservation.enter(async { inner.call(request).await }).await {
         Ok(response) => response.map_into_boxed_body().into_parts(),
-        // This is another middleware's error. Only one that blames the request shows that nothing ran.
+        // This is another middleware's error. Only an error that blames the request shows that the
+        // handler did not run.
         Err(error) => {
             let status = convert::status(error.as_response_error().status_code());
             let is_refusal =
