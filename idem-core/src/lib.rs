@@ -37,6 +37,7 @@ pub use self::seam::tx;
 
 /// Runs a function's effect once, and replays its whole result to every retry.
 ///
+#[cfg_attr(all(doc, not(doctest)), doc = manual::links!())]
 #[doc = include_str!("../docs/attribute.md")]
 pub use idem_macros::idempotent;
 

@@ -25,7 +25,9 @@ fn fault(value: &impl Serialize) -> String {
 
 #[test]
 fn the_golden_keys_in_the_docs_are_what_sha256sum_says() {
-    let rows = include_str!("../../idem-core/docs/keys.md").lines().filter(|line| line.starts_with("| `[\""));
+    let rows = include_str!("../../idem-core/docs/keys.md")
+        .lines()
+        .filter(|line| line.starts_with("| `[\""));
     let rows: Vec<_> = rows.map(|line| line.split('`').collect::<Vec<_>>()).collect();
     assert_eq!(rows.len(), 4);
     for row in rows {

@@ -12,6 +12,7 @@ mod keys;
 mod limits;
 mod load;
 mod loss;
+mod manual;
 mod members;
 mod operating;
 mod protocol;
