@@ -54,7 +54,7 @@ pub use self::engine::key::{Key, KeyBuilder};
 pub use self::engine::record::history::{Event, EventKind};
 pub use self::engine::record::{Record, State};
 #[doc(inline)]
-pub use self::front::effect::{Effect, Outcome};
+pub use self::front::effect::{Batch, Effect, Outcome};
 pub use self::front::reconciler::{Reconciler, Reconciling};
 pub use self::seam::hash::KeyHash;
 #[doc(inline)]

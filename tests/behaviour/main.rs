@@ -1,5 +1,6 @@
 //! Everything that needs no server, one topic to a module.
 
+mod batches;
 mod comparison;
 mod doubt;
 mod effects;

@@ -12,8 +12,19 @@ mod layer;
 
 pub use idem_core::{
     Advice, Attempt, Concluding, Detacher, Effect, Error, ErrorKind, Idem, Key, KeyHash, OnError,
-    Record, Reservation, Reserved, State, admin, store, tx,
+    Record, Reservation, Reserved, State, admin, store,
 };
+
+/// Only a trait's own crate can implement it for every connection of a library, so the adapters get a
+/// copy of theirs.
+mod tx {
+    pub use idem_core::tx::*;
+
+    pub use super::transaction::{BlockingTransaction, Transaction};
+}
+use idem_core::tx::{Dialect, Role, Rows, SqlError, Statement};
+#[path = "../../idem-core/src/seam/tx/transaction.rs"]
+mod transaction;
 
 #[test]
 fn a_store_from_outside_passes_every_rule() {

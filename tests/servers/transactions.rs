@@ -135,15 +135,13 @@ async fn an_open_transaction_reads_as_running_and_stalls_no_other_key() {
     let mut other = connect(&url).await;
     let mut other = other.begin().await.unwrap();
     assert_eq!(
-        kind(effect().run_in_async::<i32, Fail, _, _>(&mut other, async |_| unreachable!()).await),
+        kind(effect().run_in_async::<i32, Fail, _, _>(&mut other, |_| unreachable!()).await),
         ErrorKind::InProgress
     );
 
     tx.commit().await.unwrap();
-    let again = effect()
-        .run_in_async::<i32, Fail, _, _>(&mut other, async |_| unreachable!())
-        .await
-        .unwrap();
+    let again =
+        effect().run_in_async::<i32, Fail, _, _>(&mut other, |_| unreachable!()).await.unwrap();
     assert_eq!((again.replayed(), again.value), (true, 1));
 }
 
@@ -187,7 +185,7 @@ async fn another_database_or_no_transaction_is_refused() {
     let effect = Effect::new(Key::builder("order").field("id", &1).build().unwrap()).store(&idem);
     assert_says(
         &effect
-            .run_in_async::<(), Fail, _, _>(&mut connection, async |_| unreachable!())
+            .run_in_async::<(), Fail, _, _>(&mut connection, |_| unreachable!())
             .await
             .unwrap_err(),
         "no open transaction",

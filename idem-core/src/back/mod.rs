@@ -1,6 +1,8 @@
 //! The back ends: the built-in stores, and the adapters for `tx`. They use only the public API, as
 //! `tests/seams` shows by compiling them outside this crate.
 
+#[cfg(feature = "diesel-2")]
+mod diesel;
 pub(crate) mod memory;
 mod open;
 #[cfg(feature = "postgres")]
@@ -9,14 +11,18 @@ pub(crate) mod postgres;
 mod redis;
 #[cfg(feature = "sqlite")]
 mod rusqlite;
+#[cfg(feature = "sea-orm-2")]
+mod sea_orm;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod sql;
 #[cfg(feature = "sqlite")]
 mod sqlite;
-#[cfg(feature = "sqlx-0_9")]
-mod sqlx_0_9;
+#[cfg(any(feature = "sqlx-0_8", feature = "sqlx-0_9"))]
+mod sqlx;
 #[cfg(any(feature = "postgres", feature = "redis"))]
 mod tls;
+#[cfg(any(feature = "postgres", feature = "tokio-postgres-0_7"))]
+mod tokio_postgres;
 #[cfg(any(feature = "sqlite", feature = "postgres", feature = "redis"))]
 mod url;
 

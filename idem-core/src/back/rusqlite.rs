@@ -19,12 +19,12 @@ macro_rules! transactions {
                 Dialect::SQLITE
             }
 
-            fn is_open(&self) -> bool {
+            fn is_open(&mut self) -> bool {
                 !self.is_autocommit()
             }
 
             fn send(&mut self, statement: &Statement<'_>) -> Result<Rows, SqlError> {
-                send_leaving_no_copy(self, statement).map_err(describe)
+                send(self, statement).map_err(describe)
             }
         }
     )*};
@@ -38,26 +38,12 @@ transactions!(
     &mut Savepoint<'_>
 );
 
-/// A row that a caller's connection overwrites must be zeroed too, or `erase` could not remove it.
-fn send_leaving_no_copy(
-    connection: &Connection,
-    statement: &Statement<'_>,
-) -> rusqlite::Result<Rows> {
-    let is_write = statement.role == Role::Query && statement.columns.is_empty();
-    if !is_write || connection.query_row("PRAGMA secure_delete", [], |row| row.get(0))? {
-        return send(connection, statement);
-    }
-    connection.execute_batch("PRAGMA secure_delete = ON")?;
-    let sent = send(connection, statement);
-    connection.execute_batch("PRAGMA secure_delete = OFF").and(sent)
-}
-
 pub(super) fn send(connection: &Connection, statement: &Statement<'_>) -> rusqlite::Result<Rows> {
     if statement.role != Role::Query {
         return connection.execute_batch(statement.sql).map(|()| Rows::default());
     }
     let params = params_from_iter(statement.params.iter().map(|param| {
-        ToSqlOutput::Borrowed(match *param {
+        ToSqlOutput::Borrowed(match param {
             Param::Integer(number) => number.map_or(ValueRef::Null, ValueRef::Integer),
             Param::Bytes(bytes) => ValueRef::Blob(bytes),
         })

@@ -1,19 +1,19 @@
 //! The PostgreSQL store: one statement for each batch, pipelined over a few connections.
 
+mod apply;
 mod config;
 mod connection;
 mod locate;
 mod pool;
 mod table;
 
-use std::error::Error as _;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{iter, panic, thread};
+use std::{panic, thread};
 
 use tokio::runtime;
 use tokio::time::timeout;
-use tokio_postgres::error::Severity;
+use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 
 use self::config::Settings;
@@ -23,8 +23,9 @@ use self::pool::{CONNECTIONS, Pool};
 use self::table::Records;
 use super::open::Options;
 use super::sql::{self, Bisection, PAGE_BYTES, PAGE_ROWS};
-use crate::store::{Applied, AsyncStore, Limits, Op, Page, Reply, Row, Scan, StoreError, Write};
-use crate::tx::{SqlError, Table};
+use super::tokio_postgres::{bind, cells, describe};
+use crate::store::{Applied, AsyncStore, Limits, Op, Page, Reply, Scan, StoreError, Verdict};
+use crate::tx::Table;
 
 const TIMEOUT: Duration = Duration::from_secs(4);
 
@@ -68,36 +69,16 @@ pub(super) fn open(rest: &str, options: &Options) -> Result<Postgres, StoreError
 }
 
 impl Postgres {
-    /// One reply for each operation, or `None` for a write that was not made, over a row that the
-    /// statement did not see.
     async fn send(&self, ops: &[Op]) -> Result<Vec<Option<Reply>>, Failure> {
-        fn column<'a, T>(ops: &'a [Op], get: impl Fn(&'a Write) -> Option<T>) -> Vec<Option<T>> {
-            ops.iter().map(|op| op.write.as_ref().and_then(&get)).collect()
-        }
-        let keys: Vec<_> = ops.iter().map(|op| op.key.as_bytes().as_slice()).collect();
-        let locks: Vec<_> = ops.iter().map(|op| self.records.lock(op)).collect();
-        let expected = column(ops, |write| Some(write.expected.as_ref()?.as_bytes().as_slice()));
-        let versions = column(ops, |write| Some(write.version.as_bytes().as_slice()));
-        let unsettled = column(ops, |write| Some(write.unsettled));
-        let lives = column(ops, |write| write.life.map(u64::cast_signed));
-        let data = column(ops, |write| Some(&write.data[..]));
-        let params = [
-            (&keys as _, Type::BYTEA_ARRAY),
-            (&locks as _, Type::INT8_ARRAY),
-            (&expected as _, Type::BYTEA_ARRAY),
-            (&versions as _, Type::BYTEA_ARRAY),
-            (&unsettled as _, Type::BOOL_ARRAY),
-            (&lives as _, Type::INT8_ARRAY),
-            (&data as _, Type::BYTEA_ARRAY),
-        ];
-        let bytes = data.iter().flatten().map(|data| data.len()).sum();
-        let rows = self.pool.commit(&self.records.apply, &params, bytes).await?;
+        let params = apply::params(ops, |op| op.write.is_some().then(|| self.records.lock(op)));
+        let bytes = ops.iter().flat_map(|op| &op.write).map(|write| write.data.len()).sum();
+        let rows = self.pool.commit(&self.records.apply, &bind(&params), bytes).await?;
         if rows.len() != ops.len() {
             return Err(
                 StoreError::lost("its meta table was emptied, or now has another format").into()
             );
         }
-        Ok(rows.iter().map(reply).collect::<Result<_, _>>()?)
+        Ok(apply::replies(cells(&rows, apply::COLUMNS)?))
     }
 
     async fn transact(&self, ops: &[Op]) -> Result<Vec<Reply>, Failure> {
@@ -122,6 +103,12 @@ impl AsyncStore for Postgres {
         while let Some(part) = parts.next_part() {
             match self.transact(&ops[part.clone()]).await {
                 Ok(replies) => parts.answer(replies),
+                // Its time is of no use, because nothing was read or written.
+                Err(Failure { error, may_be_one_row: true })
+                    if part.len() == 1 && error.verdict() == Verdict::Busy =>
+                {
+                    parts.answer(vec![Reply::new(0, Applied::Locked)]);
+                }
                 Err(Failure { error, may_be_one_row: true }) => parts.split(part, error),
                 Err(Failure { error, .. }) => parts.abandon(&part, &error),
             }
@@ -145,7 +132,8 @@ impl AsyncStore for Postgres {
             for columns in self.pool.commit(sql, &params, 0).await? {
                 now = columns.try_get::<_, i64>(0)?.cast_unsigned();
                 let key = <[u8; 32]>::try_from(columns.try_get::<_, &[u8]>(4)?).ok();
-                rows.extend(key.map(Into::into).zip(row(&columns)?));
+                let row = apply::row(columns.try_get(1)?, columns.try_get(2)?, columns.try_get(3)?);
+                rows.extend(key.map(|key| (key.into(), row)));
             }
             Ok::<_, Failure>(sql::page(now, rows))
         };
@@ -168,29 +156,6 @@ impl AsyncStore for Postgres {
     }
 }
 
-/// Reads a row of `apply.sql`.
-fn reply(columns: &tokio_postgres::Row) -> Result<Option<Reply>, tokio_postgres::Error> {
-    let size: Option<i32> = columns.try_get(4)?;
-    let applied = match (columns.try_get(5)?, columns.try_get(6)?) {
-        (None, _) => match (row(columns)?, size) {
-            (None, Some(size)) => Applied::Deferred(size.unsigned_abs() as usize),
-            (row, _) => Applied::Found(row),
-        },
-        (Some(false), _) => Applied::Locked,
-        (Some(true), true) => Applied::Written,
-        (Some(true), false) => return Ok(None),
-    };
-    Ok(Some(Reply::new(columns.try_get::<_, i64>(0)?.cast_unsigned(), applied)))
-}
-
-/// Reads the version, the time and the data, which follow the store's time.
-fn row(columns: &tokio_postgres::Row) -> Result<Option<Row>, tokio_postgres::Error> {
-    let Some(data) = columns.try_get::<_, Option<Vec<u8>>>(3)? else { return Ok(None) };
-    // A version of another length is someone else's row, and matches no write.
-    let version: [u8; 16] = columns.try_get::<_, &[u8]>(1)?.try_into().unwrap_or_default();
-    Ok(Some(Row::new(version.into(), columns.try_get::<_, i64>(2)?.cast_unsigned(), data)))
-}
-
 /// Why a statement failed.
 struct Failure {
     error: StoreError,
@@ -206,27 +171,17 @@ impl From<StoreError> for Failure {
 
 impl From<tokio_postgres::Error> for Failure {
     fn from(error: tokio_postgres::Error) -> Self {
+        // A wait for one row says which, and a wait for the whole table says nothing.
+        let is_one_lock = error.as_db_error().is_some_and(|error| {
+            *error.code() == SqlState::LOCK_NOT_AVAILABLE && error.where_().is_some()
+        });
         let error = describe(&error);
         // Bad data, a constraint, a lack of room, a limit, or a trigger's exception.
         let is_about_rows =
             |code: &str| ["22", "23", "53", "54", "P0"].iter().any(|class| code.starts_with(class));
         Self {
             error: table::failure(&error),
-            may_be_one_row: error.code.as_deref().is_some_and(is_about_rows),
+            may_be_one_row: is_one_lock || error.code.as_deref().is_some_and(is_about_rows),
         }
     }
-}
-
-/// Keeps only the server's message, because its detail can quote a row. A fatal error gets no code,
-/// because it can follow a commit.
-fn describe(error: &tokio_postgres::Error) -> SqlError {
-    if let Some(error) = error.as_db_error() {
-        let is_definite = error.parsed_severity() == Some(Severity::Error);
-        return SqlError::new(is_definite.then(|| error.code().code().into()), error.message());
-    }
-    let causes = iter::successors(error.source(), |&cause| cause.source());
-    SqlError::new(
-        None,
-        causes.fold(error.to_string(), |message, cause| format!("{message}: {cause}")),
-    )
 }

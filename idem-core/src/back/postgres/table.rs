@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 
+use super::apply;
 use super::locate::Located;
-use crate::back::sql::{self, ROW, SCHEMA, SMALL_ROW};
-use crate::store::{Applied, Op, REPLY_BYTES, Reply, StoreError, Verdict};
-use crate::tx::{Dialect, Param, Rows, SqlError, Statement, Table};
+use crate::back::sql::{SCHEMA, SMALL_ROW};
+use crate::store::{Op, REPLY_BYTES, Reply, StoreError, Verdict};
+use crate::tx::{Dialect, Rows, SqlError, Statement, Table};
 
 const NOW: &str = "floor(date_part('epoch', statement_timestamp()) * 1000)::bigint";
 
@@ -19,42 +20,49 @@ const DURABLE: &str = "(SELECT set_config('synchronous_commit', 'on', true) \
 const WARNED: &str = "(SELECT set_config('client_min_messages', 'warning', true) \
     WHERE current_setting('client_min_messages') = 'error')";
 
+/// A caller's statement that writes several keys takes no advisory locks, because the server has room
+/// for only a few thousand. So the store's own statement can meet such a key, and soon stops waiting.
+const IMPATIENT: &str = "(SELECT set_config('lock_timeout', '50ms', true))";
+
 pub(super) struct Records {
     /// Returns nothing if the store's format has changed.
     pub(super) apply: Arc<str>,
     pub(super) scan: Arc<str>,
     pub(super) scan_unsettled: Arc<str>,
     pub(super) purge: Arc<str>,
-    /// These three go to a caller's connection. The first two return nothing on another database.
-    read: Arc<str>,
-    insert: Arc<str>,
-    update: Arc<str>,
+    /// It goes to a caller's connection, and returns nothing on another database.
+    apply_here: Arc<str>,
     /// Keeps the advisory locks of two tables apart.
     lock_salt: i64,
 }
 
 impl Records {
     pub(super) fn new(Located { table, meta, is_here }: &Located) -> Self {
-        let fill = |template: &str, guard: &str, durable: &str| -> Arc<str> {
+        let fill = |template: &str, guard: &str| -> Arc<str> {
             template
                 .replace("{now}", NOW)
-                .replace("{small_row}", &SMALL_ROW.to_string())
-                .replace("{reply_bytes}", &REPLY_BYTES.to_string())
-                .replace("{durable}", durable)
                 .replace("{guard}", guard)
                 .replace("{table}", table)
                 .into()
         };
+        let apply = |durable: &str, patience: &str| {
+            include_str!("apply.sql")
+                .replace("{small_row}", &SMALL_ROW.to_string())
+                .replace("{reply_bytes}", &REPLY_BYTES.to_string())
+                .replace("{durable}", durable)
+                .replace("{patience}", patience)
+        };
         let known = format!("(SELECT format = {SCHEMA} FROM {meta})");
         let here = format!("(SELECT format = {SCHEMA} AND {is_here} FROM {meta})");
         Self {
-            apply: fill(include_str!("apply.sql"), &known, &format!("{DURABLE}, {WARNED}")),
-            scan: fill(include_str!("scan.sql"), "true", ""),
-            scan_unsettled: fill(include_str!("scan.sql"), "unsettled", ""),
-            purge: fill(include_str!("purge.sql"), &known, ""),
-            read: fill(include_str!("read.sql"), &here, ""),
-            insert: fill(include_str!("insert.sql"), &here, DURABLE),
-            update: fill(include_str!("update.sql"), &here, DURABLE),
+            apply: fill(&apply(&format!("{DURABLE}, {WARNED}"), IMPATIENT), &known),
+            apply_here: fill(
+                &apply(&format!("CASE WHEN locked THEN {DURABLE} END"), "NULL"),
+                &here,
+            ),
+            scan: fill(include_str!("scan.sql"), "true"),
+            scan_unsettled: fill(include_str!("scan.sql"), "unsettled"),
+            purge: fill(include_str!("purge.sql"), &known),
             lock_salt: tail(&Sha256::digest(table).into()),
         }
     }
@@ -74,28 +82,18 @@ impl Table for Records {
         Dialect::POSTGRES
     }
 
-    fn statement<'a>(&'a self, op: &'a Op) -> Statement<'a> {
-        let mut params = vec![Param::Bytes(op.key.as_bytes())];
-        let Some(write) = &op.write else { return Statement::query(&self.read, params, ROW) };
-        params.extend([
-            Param::Integer(Some(self.lock(op))),
-            Param::Bytes(write.version.as_bytes()),
-            Param::Integer(Some(write.unsettled.into())),
-            Param::Integer(write.life.map(u64::cast_signed)),
-            Param::Bytes(&write.data),
-        ]);
-        params.extend(write.expected.iter().map(|version| Param::Bytes(version.as_bytes())));
-        Statement::query(
-            if write.expected.is_some() { &self.update } else { &self.insert },
-            params,
-            ROW,
-        )
+    fn capacity(&self) -> usize {
+        4096
     }
 
-    fn reply(&self, statement: &Statement<'_>, rows: Rows) -> Option<Reply> {
-        let reply = sql::found(rows.cells)?;
-        let is_written = statement.params.len() > 1 && reply.applied == Applied::Found(None);
-        Some(if is_written { Reply::written(reply.now) } else { reply })
+    fn statement<'a>(&'a self, ops: &'a [Op]) -> Statement<'a> {
+        let is_lone = ops.iter().filter(|op| op.write.is_some()).count() == 1;
+        let params = apply::params(ops, |op| is_lone.then(|| self.lock(op)));
+        Statement::query(&self.apply_here, params, apply::COLUMNS)
+    }
+
+    fn replies(&self, _: &Statement<'_>, rows: Rows) -> Vec<Option<Reply>> {
+        apply::replies(rows.cells)
     }
 
     /// Any error aborts the savepoint, so none is worth trying again inside it.

@@ -34,8 +34,8 @@ pub(super) struct Sqlite {
 impl Sqlite {
     fn apply_one(&self, op: &Op) -> rusqlite::Result<Reply> {
         let table = Records { file: None };
-        let statement = table.statement(op);
-        match table.reply(&statement, send(&self.connection, &statement)?) {
+        let statement = table.statement(std::slice::from_ref(op));
+        match table::reply(&statement, send(&self.connection, &statement)?) {
             Some(reply) => Ok(reply),
             None if op.write.is_some() => self.apply_one(&Op::read(op.key)),
             None => Err(rusqlite::Error::InvalidQuery),

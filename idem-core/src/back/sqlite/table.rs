@@ -6,7 +6,7 @@ use rusqlite::ffi;
 
 use crate::back::sql::{self, ROW};
 use crate::store::{Op, Reply, StoreError, now};
-use crate::tx::{Dialect, Param, Rows, SqlError, Statement, Table};
+use crate::tx::{Dialect, Param, Rows, Setting, SqlError, Statement, Table};
 
 const READ: &str =
     "SELECT ?2, version, written_at, data FROM (SELECT 1) LEFT JOIN idem_records ON key = ?1";
@@ -32,14 +32,15 @@ impl Table for Records {
         Dialect::SQLITE
     }
 
-    fn statement<'a>(&'a self, op: &'a Op) -> Statement<'a> {
+    fn statement<'a>(&'a self, ops: &'a [Op]) -> Statement<'a> {
+        let op = &ops[0];
         let (now, integer) =
             (now(), |number: Option<u64>| Param::Integer(number.map(u64::cast_signed)));
         let mut params = Vec::with_capacity(7);
-        params.extend([Param::Bytes(op.key.as_bytes()), integer(Some(now))]);
+        params.extend([Param::bytes(op.key.as_bytes()), integer(Some(now))]);
         let Some(write) = &op.write else {
             params.extend(
-                self.file.iter().map(|file| Param::Bytes(file.as_os_str().as_encoded_bytes())),
+                self.file.iter().map(|file| Param::bytes(file.as_os_str().as_encoded_bytes())),
             );
             return Statement::query(
                 if self.file.is_some() { READ_IF_HERE } else { READ },
@@ -48,22 +49,26 @@ impl Table for Records {
             );
         };
         params.extend([
-            Param::Bytes(write.version.as_bytes()),
+            Param::bytes(write.version.as_bytes()),
             integer(write.life.map(|life| now + life)),
             integer(Some(write.unsettled.into())),
-            Param::Bytes(&write.data),
+            Param::bytes(&write.data),
         ]);
-        params.extend(write.expected.iter().map(|version| Param::Bytes(version.as_bytes())));
+        params.extend(write.expected.iter().map(|version| Param::bytes(version.as_bytes())));
         Statement::query(if write.expected.is_some() { UPDATE } else { INSERT }, params, &[])
     }
 
-    fn reply(&self, statement: &Statement<'_>, rows: Rows) -> Option<Reply> {
-        match (statement.columns, statement.params[1]) {
-            ([], Param::Integer(now)) => {
-                (rows.changed == 1).then_some(Reply::written(now?.cast_unsigned()))
-            }
-            _ => sql::found(rows.cells),
-        }
+    fn replies(&self, statement: &Statement<'_>, rows: Rows) -> Vec<Option<Reply>> {
+        vec![reply(statement, rows)]
+    }
+
+    /// A row that a caller's connection overwrites must be zeroed too, or `erase` could not remove it.
+    fn setting(&self) -> Option<Setting> {
+        Some(Setting {
+            read: "PRAGMA secure_delete",
+            on: "PRAGMA secure_delete = ON",
+            off: "PRAGMA secure_delete = OFF",
+        })
     }
 
     fn failure(&self, error: SqlError) -> Option<StoreError> {
@@ -75,6 +80,15 @@ impl Table for Records {
             code if is_busy(code) => Some(StoreError::busy(ADVICE)),
             _ => Some(failure(error)),
         }
+    }
+}
+
+pub(super) fn reply(statement: &Statement<'_>, rows: Rows) -> Option<Reply> {
+    match (statement.columns, &statement.params[1]) {
+        ([], &Param::Integer(now)) => {
+            (rows.changed == 1).then_some(Reply::written(now?.cast_unsigned()))
+        }
+        _ => sql::found(rows.cells),
     }
 }
 

@@ -8,7 +8,9 @@
 )]
 
 mod admission;
+pub(crate) mod bulk;
 pub(crate) mod carry;
+mod claim;
 pub(crate) mod codec;
 pub(crate) mod context;
 #[cfg(feature = "tokio")]
@@ -17,7 +19,7 @@ mod earlier;
 pub(crate) mod plan;
 pub(crate) mod reservation;
 pub(crate) mod run;
-mod savepoint;
+pub(crate) mod savepoint;
 pub(crate) mod transaction;
 mod undo;
 pub(crate) mod with;

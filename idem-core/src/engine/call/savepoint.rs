@@ -1,13 +1,13 @@
 //! The savepoint that encloses a call in a caller's transaction. It is undone if it is dropped.
 
-use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
+use std::{fmt, slice};
 
 use super::context::CallContext;
-use crate::store::{Op, Reply, StoreError};
+use crate::store::{Applied, Op, Reply, StoreError};
 use crate::tx::{
-    BlockingTransaction, Dialect, Role, Rows, SqlError, Statement, Table, Transaction,
+    BlockingTransaction, Cell, Column, Dialect, Role, Rows, SqlError, Statement, Table, Transaction,
 };
 
 /// A call's savepoint.
@@ -21,53 +21,115 @@ pub struct Savepoint<X: Transaction<Via>, Via> {
     via: PhantomData<fn(Via)>,
 }
 
+/// A statement takes no more operations once their data has this many bytes.
+const STATEMENT_BYTES: usize = 16 << 20;
+
 impl<X: Transaction<Via>, Via> Savepoint<X, Via> {
-    pub(super) async fn open(
-        transaction: X,
-        table: Option<Arc<dyn Table>>,
-    ) -> Result<Self, StoreError> {
+    /// A savepoint that is not open yet.
+    pub(super) fn new(transaction: X, table: Option<Arc<dyn Table>>) -> Result<Self, StoreError> {
         let table =
             table.filter(|table| table.dialect() == transaction.dialect()).ok_or_else(elsewhere)?;
-        if !transaction.is_open() {
-            return Err(StoreError::refused(
-                "`tx` was given a connection with no open transaction. Begin one first",
-            ));
-        }
-        let mut savepoint = Self {
+        Ok(Self {
             transaction,
             table,
             depth: CallContext::depth(),
             is_open: false,
             via: PhantomData,
-        };
-        savepoint.script(Role::Open).await?;
-        savepoint.is_open = true;
-        Ok(savepoint)
+        })
+    }
+
+    pub(super) async fn open(&mut self) -> Result<(), StoreError> {
+        if !self.transaction.is_open() {
+            return Err(StoreError::refused(
+                "`tx` was given a connection with no open transaction. Begin one first",
+            ));
+        }
+        self.script(Role::Open).await?;
+        self.is_open = true;
+        Ok(())
+    }
+
+    /// Whether one statement has room for this many operations.
+    pub(super) fn takes(&self, ops: usize) -> bool {
+        ops <= self.table.capacity()
     }
 
     pub(super) async fn apply(&mut self, op: &Op) -> Result<Reply, StoreError> {
-        match self.try_apply(op).await? {
-            Some(reply) => Ok(reply),
-            None if op.write.is_none() => Err(elsewhere()),
-            None => {
-                Ok(self.try_apply(&Op::read(op.key)).await?.ok_or_else(elsewhere)?.explaining(op))
-            }
-        }
+        self.apply_all(slice::from_ref(op)).await.map(|mut replies| replies.remove(0))
     }
 
-    async fn try_apply(&mut self, op: &Op) -> Result<Option<Reply>, StoreError> {
-        let statement = self.table.statement(op);
+    /// Applies operations on distinct keys, in order. It stops after a statement that meets a lock,
+    /// so that two transactions never each hold a key that the other waits for.
+    pub(super) async fn apply_all(&mut self, ops: &[Op]) -> Result<Vec<Reply>, StoreError> {
+        let writes = ops.iter().any(|op| op.write.is_some());
+        let Some(setting) = self.table.setting().filter(|_| writes) else {
+            return self.apply_in_parts(ops).await;
+        };
+        if self.is_on(setting.read).await? {
+            return self.apply_in_parts(ops).await;
+        }
+        self.is_on(setting.on).await?;
+        let replies = self.apply_in_parts(ops).await;
+        self.is_on(setting.off).await.and(replies)
+    }
+
+    async fn is_on(&mut self, query: &str) -> Result<bool, StoreError> {
+        let sent =
+            self.transaction.send(&Statement::query(query, Vec::new(), &[Column::Integer])).await;
+        Ok(!matches!(
+            sent.map_err(|error| self.failure(error))?.cells[..],
+            [Cell::Integer(Some(0))]
+        ))
+    }
+
+    async fn apply_in_parts(&mut self, mut ops: &[Op]) -> Result<Vec<Reply>, StoreError> {
+        let mut replies = Vec::with_capacity(ops.len());
+        while !ops.is_empty() {
+            let mut bytes = 0;
+            let fits = |op: &&Op| {
+                let fits = bytes < STATEMENT_BYTES;
+                bytes += op.write.as_ref().map_or(0, |write| write.data.len());
+                fits
+            };
+            let part;
+            (part, ops) =
+                ops.split_at(ops.iter().take(self.table.capacity()).take_while(fits).count());
+            let answered = self.apply_part(part).await?;
+            if answered.iter().any(|reply| reply.applied == Applied::Locked) {
+                ops = &[];
+            }
+            replies.extend(answered);
+        }
+        Ok(replies)
+    }
+
+    /// Sends one statement, and then reads the keys of the writes that it did not make.
+    async fn apply_part(&mut self, ops: &[Op]) -> Result<Vec<Reply>, StoreError> {
+        let replies = self.send(ops).await?;
+        let unmade = ops.iter().zip(&replies).filter(|(_, reply)| reply.is_none());
+        let reads: Vec<_> = unmade.map(|(op, _)| Op::read(op.key)).collect();
+        let mut found =
+            if reads.is_empty() { Vec::new() } else { self.send(&reads).await? }.into_iter();
+        let answer =
+            |(op, reply): (&Op, Option<_>)| reply.or_else(|| Some(found.next()??.explaining(op)));
+        ops.iter().zip(replies).map(answer).collect::<Option<_>>().ok_or_else(elsewhere)
+    }
+
+    async fn send(&mut self, ops: &[Op]) -> Result<Vec<Option<Reply>>, StoreError> {
+        let statement = self.table.statement(ops);
         let rows = self.transaction.send(&statement).await.map_err(|error| self.failure(error))?;
-        Ok(self.table.reply(&statement, rows))
+        let mut replies = self.table.replies(&statement, rows);
+        replies.resize(ops.len(), None);
+        Ok(replies)
     }
 
     /// If this is dropped part way, the body's work and its record are still kept or undone together.
-    pub(super) async fn keep(mut self) -> Result<(), StoreError> {
+    pub(super) async fn keep(&mut self) -> Result<(), StoreError> {
         self.is_open = false;
         self.script(Role::Keep).await
     }
 
-    pub(super) async fn undo(mut self) -> Result<(), StoreError> {
+    pub(super) async fn undo(&mut self) -> Result<(), StoreError> {
         self.is_open = false;
         self.script(Role::Undo).await
     }
@@ -110,7 +172,7 @@ impl<X: Transaction<Via>, Via> fmt::Debug for Savepoint<X, Via> {
 }
 
 /// A blocking transaction, whose futures are ready at once.
-pub(super) struct Blocking<X>(pub(super) X);
+pub(crate) struct Blocking<X>(pub(crate) X);
 
 #[diagnostic::do_not_recommend]
 impl<X: BlockingTransaction<Via>, Via> Transaction<Via> for Blocking<X> {
@@ -118,7 +180,7 @@ impl<X: BlockingTransaction<Via>, Via> Transaction<Via> for Blocking<X> {
         self.0.dialect()
     }
 
-    fn is_open(&self) -> bool {
+    fn is_open(&mut self) -> bool {
         self.0.is_open()
     }
 

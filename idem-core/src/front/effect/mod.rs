@@ -1,5 +1,6 @@
 //! [`Effect`], for effects that are named at run time, and the types that record its options.
 
+mod batch;
 mod options;
 mod transaction;
 
@@ -10,6 +11,7 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use self::batch::Batch;
 pub use self::options::{
     ByFailure, Describes, DoubtIf, Judges, NoRecover, NoResume, Recovers, RecoversAsync, Resume,
 };
@@ -220,9 +222,24 @@ impl<J, R, K> Effect<J, R, K> {
         J: Judges<E>,
         R: Recovers<T, E>,
     {
+        block_on(self.run_unblocked(body))
+    }
+
+    /// [`run`](Self::run), as a future that awaits the store.
+    async fn run_unblocked<T, E>(
+        self,
+        body: impl FnOnce(Attempt) -> Result<T, E>,
+    ) -> Result<Outcome<T>, E>
+    where
+        T: Serialize + DeserializeOwned,
+        E: From<Error>,
+        K: Describes<E>,
+        J: Judges<E>,
+        R: Recovers<T, E>,
+    {
         let run = start::<T, E, K>(self.plan)?;
         let recover = async |attempt| self.recover.ask(attempt);
-        block_on(finish(run, self.judge, recover, async |attempt| body(attempt)))
+        finish(run, self.judge, recover, async |attempt| body(attempt)).await
     }
 
     /// [`run`](Self::run), for a future. It works on any executor.

@@ -3,6 +3,7 @@
 use std::ops::ControlFlow::{Break, Continue};
 use std::pin::pin;
 
+use futures_util::future::BoxFuture;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -35,8 +36,8 @@ impl Effect {
         Ok(Outcome { value, replay: call.replayed })
     }
 
-    /// [`run_in`](Self::run_in), for an async transaction. `body` must be written as an `async`
-    /// closure.
+    /// [`run_in`](Self::run_in), for an async transaction. `body` boxes its future, which lets this
+    /// call's future be `Send`.
     ///
     /// ```
     /// # use idem_core::{Effect, Key};
@@ -44,10 +45,10 @@ impl Effect {
     /// # async fn credit(tx: &mut sqlx::PgTransaction<'_>, event: &str, cents: i64) -> anyhow::Result<()> {
     /// let key = Key::builder("credit").field("event", event).build()?;
     /// let effect = Effect::new(key).check("cents", &cents).forever();
-    /// let credited = effect.run_in_async(tx, async |tx| {
+    /// let credited = effect.run_in_async(tx, |tx| Box::pin(async move {
     ///     let query = sqlx::query("UPDATE account SET cents = cents + $1").bind(cents);
     ///     anyhow::Ok(query.execute(tx.as_mut()).await?.rows_affected())
-    /// });
+    /// }));
     /// assert_eq!(credited.await?.value, 1);
     /// # Ok(()) }
     /// ```
@@ -58,7 +59,7 @@ impl Effect {
     pub async fn run_in_async<T, E, X, Via>(
         self,
         transaction: X,
-        body: impl AsyncFnOnce(&mut X) -> Result<T, E>,
+        body: impl FnOnce(&mut X) -> BoxFuture<'_, Result<T, E>>,
     ) -> Result<Outcome<T>, E>
     where
         T: Serialize + DeserializeOwned,
@@ -70,7 +71,7 @@ impl Effect {
             Continue(savepoint) => savepoint,
             Break(result) => return result.map(|value| Outcome { value, replay: call.replayed }),
         };
-        let result = call.body(pin!(body(&mut savepoint.transaction))).await;
+        let result = call.body(pin!(async { body(&mut savepoint.transaction).await })).await;
         Ok(Outcome { value: call.end(Keep, savepoint, result).await?, replay: None })
     }
 }

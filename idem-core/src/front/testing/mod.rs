@@ -17,6 +17,7 @@
 //! assert_eq!(ship(2).unwrap_err().kind(), ErrorKind::InDoubt);
 //! ```
 
+mod adapter;
 mod assertions;
 mod conformance;
 mod faulty;
@@ -27,6 +28,7 @@ mod loss;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+pub use self::adapter::{Session, check_adapter, check_adapter_outside_a_transaction};
 pub use self::conformance::check_store;
 pub use self::faulty::Fault;
 use self::faulty::{Controls, Faulty};

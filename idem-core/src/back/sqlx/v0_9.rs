@@ -1,0 +1,148 @@
+//! `tx` for sqlx 0.9, on whichever databases the application has turned on.
+
+use std::mem;
+
+use sqlx::any::AnyQueryResult;
+use sqlx::database::HasStatementCache;
+use sqlx::pool::PoolConnection;
+use sqlx::{
+    AssertSqlSafe, ColumnIndex, Connection, Database, Decode, Encode, Error, Executor,
+    IntoArguments, Row, Type,
+};
+use sqlx_core::transaction::TransactionManager;
+
+use super::{Levels, RollBack, end};
+use crate::tx::{Cell, Dialect, Param, Role, Rows, SqlError, Statement, Transaction};
+
+/// Marks the implementations for a transaction and a pool's connection.
+#[derive(Debug)]
+pub struct Sqlx;
+
+/// Marks the implementation for a bare connection.
+#[derive(Debug)]
+pub struct Bare;
+
+macro_rules! transaction {
+    ([$($generics:tt)*] $via:ty, $ty:ty) => {
+        #[diagnostic::do_not_recommend]
+        impl<$($generics)*> Transaction<$via> for &mut $ty {
+            fn dialect(&self) -> Dialect {
+                Dialect(DB::NAME)
+            }
+
+            fn is_open(&mut self) -> bool {
+                self.is_in_transaction()
+            }
+
+            async fn send(&mut self, statement: &Statement<'_>) -> Result<Rows, SqlError> {
+                DB::send(self, statement).await.map_err(|error| describe(&error, Dialect(DB::NAME)))
+            }
+
+            fn abandon(&mut self, _: &Statement<'_>) {
+                DB::TransactionManager::start_rollback(self);
+            }
+        }
+    };
+}
+transaction!([DB: Supported] Sqlx, sqlx::Transaction<'_, DB>);
+transaction!([DB: Supported] Sqlx, PoolConnection<DB>);
+transaction!([DB: Supported<Connection = C>, C: Connection<Database = DB>] Bare, C);
+
+/// A database that can bind and read what idem's statements need.
+pub trait Supported: Database {
+    fn send(
+        connection: &mut Self::Connection,
+        statement: &Statement<'_>,
+    ) -> impl Future<Output = Result<Rows, Error>> + Send;
+}
+
+impl<DB> Supported for DB
+where
+    DB: Database<Arguments: IntoArguments<DB>, QueryResult: Into<AnyQueryResult>>
+        + HasStatementCache,
+    for<'c> &'c mut DB::Connection: Executor<'c, Database = DB>,
+    Option<i64>: for<'a> Encode<'a, DB>,
+    i64: Type<DB> + for<'a> Decode<'a, DB>,
+    Vec<u8>: Type<DB> + for<'a> Decode<'a, DB>,
+    for<'a> &'a [u8]: Type<DB> + Encode<'a, DB>,
+    usize: ColumnIndex<DB::Row>,
+{
+    async fn send(
+        connection: &mut DB::Connection,
+        statement: &Statement<'_>,
+    ) -> Result<Rows, Error> {
+        let mut levels = Counted::<DB>(connection);
+        match statement.role {
+            Role::Query => {}
+            Role::Open => {
+                return DB::TransactionManager::begin(levels.0, None)
+                    .await
+                    .map(|()| Rows::default());
+            }
+            // SQLite's worker can stop between two statements. But if its commit is dropped, it
+            // ignores the next rollback.
+            Role::Keep if Dialect(DB::NAME) == Dialect::SQLITE => {
+                let guard = RollBack(&mut levels);
+                DB::TransactionManager::commit(guard.0.0).await?;
+                mem::forget(guard);
+                return Ok(Rows::default());
+            }
+            role => return end(&mut levels, role == Role::Keep).await.map(|()| Rows::default()),
+        }
+        // The caller may be behind a pooler that cannot keep a statement by name. One that has named
+        // any of its own is not.
+        let is_named = levels.0.cached_statements_size() > 0;
+        let query = sqlx::query(AssertSqlSafe(statement.sql)).persistent(is_named);
+        let query = statement.params.iter().fold(query, |query, param| match param {
+            Param::Integer(number) => query.bind(*number),
+            Param::Bytes(bytes) => query.bind(&**bytes),
+        });
+        if statement.columns.is_empty() {
+            return Ok(Rows::new(
+                Vec::new(),
+                query.execute(levels.0).await?.into().rows_affected(),
+            ));
+        }
+        let rows = query.fetch_all(levels.0).await?;
+        let cells = Cell::read(
+            &rows,
+            statement.columns,
+            |row, index| row.try_get_unchecked(index),
+            |row, index| row.try_get_unchecked(index),
+        )?;
+        Ok(Rows::new(cells, 0))
+    }
+}
+
+struct Counted<'c, DB: Database>(&'c mut DB::Connection);
+
+impl<DB: Database> Levels for Counted<'_, DB>
+where
+    for<'c> &'c mut DB::Connection: Executor<'c, Database = DB>,
+{
+    type Error = Error;
+
+    fn depth(&self) -> usize {
+        DB::TransactionManager::get_transaction_depth(self.0)
+    }
+
+    fn start_rollback(&mut self) {
+        DB::TransactionManager::start_rollback(self.0);
+    }
+
+    async fn script(&mut self, sql: String) -> Result<(), Error> {
+        self.0.execute(AssertSqlSafe(sql)).await.map(drop)
+    }
+}
+
+pub(in crate::back) fn describe(error: &Error, dialect: Dialect) -> SqlError {
+    let Some(error) = error.as_database_error() else {
+        return SqlError::new(None, error.to_string());
+    };
+    let code = match dialect {
+        // `code` is only the SQLSTATE. The number starts the error's text.
+        Dialect::MYSQL => error.to_string().split([' ', ':']).next().map(Into::into),
+        _ => error.code().map(Into::into),
+    };
+    SqlError::new(code, error.message())
+}

@@ -1,0 +1,55 @@
+//! What a SQL store implements.
+
+use super::{Rows, SqlError, Statement};
+use crate::store::{Op, Reply, StoreError};
+
+/// A store's table, as a caller's own connection reaches it.
+pub trait Table: Send + Sync + 'static {
+    /// The database that it is in.
+    fn dialect(&self) -> Dialect;
+
+    /// The most operations that one statement can apply.
+    fn capacity(&self) -> usize {
+        1
+    }
+
+    /// The statement that applies `ops`. There is at least one, and their keys are distinct.
+    fn statement<'a>(&'a self, ops: &'a [Op]) -> Statement<'a>;
+
+    /// Reads the answer to that statement, in the order of its operations. A write that has no reply
+    /// was not made, and idem then reads its key. If a read has no reply, the connection is to
+    /// another database.
+    fn replies(&self, statement: &Statement<'_>, rows: Rows) -> Vec<Option<Reply>>;
+
+    /// A setting of the caller's connection that must be on while idem writes.
+    fn setting(&self) -> Option<Setting> {
+        None
+    }
+
+    /// What an error means for the call. `None` means that the database has no such table.
+    fn failure(&self, error: SqlError) -> Option<StoreError>;
+}
+
+/// The queries for one setting of a connection. Each returns the setting's value, where 0 is off.
+#[derive(Clone, Copy, Debug)]
+pub struct Setting {
+    /// Reads it.
+    pub read: &'static str,
+    /// Turns it on.
+    pub on: &'static str,
+    /// Turns it off.
+    pub off: &'static str,
+}
+
+/// The name of a kind of database.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Dialect(pub &'static str);
+
+impl Dialect {
+    /// SQLite, whose parameters are `?1`, `?2` and so on.
+    pub const SQLITE: Self = Self("SQLite");
+    /// PostgreSQL, whose parameters are `$1`, `$2` and so on.
+    pub const POSTGRES: Self = Self("PostgreSQL");
+    /// MySQL and MariaDB, whose parameters are all `?`.
+    pub const MYSQL: Self = Self("MySQL");
+}

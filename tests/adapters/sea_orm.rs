@@ -1,0 +1,78 @@
+//! sea-orm.
+
+use idem_core::admin::Filter;
+use idem_core::{Idem, State, idempotent};
+use sea_orm::{ConnectionTrait, DatabaseTransaction, TransactionTrait};
+use support::assert_says;
+use tokio::runtime::Builder;
+
+use crate::{Database, check_typed, sendable};
+
+fn check(kind: &str) {
+    let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+    check_typed(kind, |session| {
+        runtime.block_on(async {
+            let connection = sea_orm::Database::connect(session.url()).await.unwrap();
+            let tx = connection.begin().await.unwrap();
+            let has_committed = if session.run(&tx).await {
+                tx.commit().await.is_ok()
+            } else {
+                tx.rollback().await.is_err()
+            };
+            connection.close().await.unwrap();
+            has_committed
+        })
+    });
+}
+
+#[test]
+fn passes_the_suite_on_postgres() {
+    check("POSTGRES");
+}
+
+#[test]
+fn passes_the_suite_on_mysql() {
+    check("MYSQL");
+}
+
+#[test]
+fn passes_the_suite_on_sqlite() {
+    check("SQLITE");
+}
+
+#[idempotent(key = fields(id), tx = tx, store = idem, skip(sql))]
+async fn order(idem: &Idem, tx: &DatabaseTransaction, id: u8, sql: &str) -> anyhow::Result<u8> {
+    tx.execute_unprepared(sql).await?;
+    Ok(id)
+}
+
+#[tokio::test]
+async fn two_calls_cannot_overlap_on_one_transaction() {
+    let database = Database::new("POSTGRES");
+    let idem = Idem::open(&database.url).unwrap();
+    let tx = sea_orm::Database::connect(&database.url).await.unwrap().begin().await.unwrap();
+    let call = |id| sendable(order(&idem, &tx, id, "SELECT 1"));
+    let (first, second) = tokio::join!(biased; call(1), call(2));
+    assert_says(&second.unwrap_err(), "another call is using this transaction");
+    assert_eq!((first.unwrap(), call(2).await.unwrap()), (1, 2));
+}
+
+#[tokio::test]
+async fn on_one_thread_a_call_that_is_dropped_inside_a_statement_is_never_run_again() {
+    let database = Database::new("POSTGRES");
+    let idem = Idem::open(&database.url).unwrap();
+    let connection = sea_orm::Database::connect(&database.url).await.unwrap();
+    let tx = connection.begin().await.unwrap();
+    let is_sleeping = async {
+        let sql = "SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()";
+        while connection.execute_unprepared(sql).await.unwrap().rows_affected() == 0 {}
+    };
+    tokio::select! {
+        ended = order(&idem, &tx, 1, "SELECT pg_sleep(2)") => panic!("{ended:?}"),
+        () = is_sleeping => {}
+    }
+    tx.commit().await.unwrap();
+    let states: Vec<_> =
+        idem.list(Filter::default()).map(|record| record.unwrap().state()).collect();
+    assert_eq!(states, [State::Running]);
+}
