@@ -1,31 +1,38 @@
 //! Webhook events arrive in batches of 500, with duplicates within and between batches.
 //!
-//! Each batch is one transaction, and each event is applied once, because its record commits with
-//! its writes. With sqlx, take `&mut PgTransaction<'_>` in an `async fn`, and nothing else changes.
+//! Each batch is one transaction. Its new events are applied in one statement, and their records commit
+//! with it. With an async library, call `run_in_async`, and nothing else changes.
+
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use idem_core::{Idem, idempotent};
-use rusqlite::{Connection, Transaction, TransactionBehavior};
-use serde::Serialize;
+use idem_core::{Batch, Effect, Error, Idem, Key};
+use rusqlite::{Connection, TransactionBehavior};
 
-#[derive(Serialize)]
 struct Event {
     id: String,
     cents: u32,
 }
 
-/// The rest of `event` is compared, so an id that comes back with another amount is a `Mismatch`.
-#[idempotent(key = fields(event.id), tx = tx, ttl = "30d")]
-fn apply(tx: &Transaction<'_>, event: &Event) -> Result<()> {
-    tx.execute("UPDATE account SET cents = cents + ?1, events = events + 1", [event.cents])?;
-    Ok(())
+/// The amount is compared, so an id that comes back with another amount is a `Mismatch`.
+fn effect(event: &Event) -> Result<Effect, Error> {
+    let key = Key::builder("apply").field("id", &event.id).build()?;
+    Ok(Effect::new(key).check("cents", &event.cents).ttl(Duration::from_hours(30 * 24)))
 }
 
-fn deliver(database: &mut Connection, batch: &[Event], commit: bool) -> Result<()> {
+fn deliver(database: &mut Connection, events: &[Event], commit: bool) -> Result<()> {
     // A deferred transaction that has read cannot wait for another writer.
     let tx = database.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    for event in batch {
-        apply(&tx, event)?;
+    let results = Batch::new(events, effect).run_in(&tx, |tx, new| {
+        let cents: u32 = new.iter().map(|event| event.cents).sum();
+        let sql = "UPDATE account SET cents = cents + ?1, events = events + ?2";
+        tx.execute(sql, [cents, new.len().try_into()?])?;
+        anyhow::Ok(vec![(); new.len()])
+    })?;
+    for (event, result) in events.iter().zip(results) {
+        if let Err(error) = result {
+            eprintln!("{} must be delivered again: {error}", event.id);
+        }
     }
     Ok(if commit { tx.commit() } else { tx.rollback() }?)
 }

@@ -38,6 +38,7 @@ pages! {
     agents,
     architecture,
     attribute "#what-is-compared",
+    batches,
     deploys "#adopting-idem" "#what-no-check-can-see",
     doubts "#undo",
     extending "#a-store" "#a-transaction-adapter",
@@ -49,7 +50,8 @@ pages! {
     performance,
     recipes "#a-queue-worker" "#adopting-idem-on-a-live-system",
     recovery,
-    stores "#transactions",
+    stores,
     testing,
+    transactions,
     tutorial,
 }
