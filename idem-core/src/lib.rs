@@ -17,6 +17,8 @@ pub mod manual;
 /// A store holds no policy. It is a clock, a compare-and-set on opaque rows, a scan and a purge.
 /// `testing::check_store` tests an implementation against the rules of [`Store`].
 pub mod store {
+    #[cfg(feature = "mysql")]
+    pub use crate::back::mysql::schema as mysql_schema;
     #[cfg(feature = "postgres")]
     pub use crate::back::postgres::schema as postgres_schema;
     pub use crate::back::{Options, open, open_async};

@@ -20,7 +20,7 @@ fn effect(idem: &Idem, id: usize) -> Effect {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn large_replays_over_a_narrow_link_are_slow_and_then_over() {
-    for server in ["POSTGRES", "REDIS"] {
+    for server in ["POSTGRES", "MYSQL", "REDIS"] {
         let url = fresh_store(server);
         let (near, value) = (Idem::open(&url).unwrap(), "x".repeat(1 << 20));
         for id in 0..70 {

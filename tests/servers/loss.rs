@@ -7,6 +7,7 @@ use redis::cmd;
 use support::loss::Survivor;
 use support::{assert_says, eventually};
 
+use crate::mysql;
 use crate::postgres::{database, execute};
 use crate::redis::connect;
 use crate::server::Server;
@@ -14,23 +15,26 @@ use crate::server::Server;
 const LOST: &str = "may have lost records";
 
 #[test]
-fn postgres_tables_that_are_truncated_made_again_or_given_another_format_are_refused() {
+fn sql_tables_that_are_truncated_made_again_or_given_another_format_are_refused() {
     for loss in [
         "TRUNCATE idem_records",
         "DROP TABLE idem_records, idem_records_meta",
         "UPDATE idem_records_meta SET format = 2",
     ] {
-        let url = database();
-        let survivor = Survivor::new(Idem::open(&url).unwrap());
-        execute(&url, loss);
-        drop(Idem::open(&url).map(Survivor::new));
-        survivor.assert_refuses(LOST);
+        let (postgres, mysql) = (database(), mysql::database());
+        for (url, execute) in [(postgres, execute as fn(&str, &str) -> _), (mysql, mysql::execute)]
+        {
+            let survivor = Survivor::new(Idem::open(&url).unwrap());
+            execute(&url, loss);
+            drop(Idem::open(&url).map(Survivor::new));
+            survivor.assert_refuses(LOST);
+        }
     }
 }
 
 #[test]
 fn an_older_backup_is_refused_and_a_current_one_is_not() {
-    for (kind, data) in [("postgres", "data"), ("redis", "appendonlydir")] {
+    for (kind, data) in [("postgres", "data"), ("mysql", "mysql"), ("redis", "appendonlydir")] {
         let server = Server::start(kind);
         let survivor = Survivor::new(Idem::open(&server.url).unwrap());
         let while_down = |script: &str| {

@@ -1,8 +1,10 @@
-//! PostgreSQL and Redis, against the real servers that `scripts/test` starts.
+//! The stores that have servers, against those that `scripts/test` starts.
 
 mod faults;
 mod load;
 mod loss;
+mod mysql;
+mod mysql_table;
 mod postgres;
 mod proxy;
 mod redis;

@@ -34,7 +34,7 @@ macro_rules! on_each {
             fn names_a_wrong_password_without_showing_it() {
                 let error = Idem::open(server($server).replace("not-a-secret", "hunter2")).unwrap_err();
                 assert_eq!(error.kind(), ErrorKind::Store);
-                assert!(["authentication failed", "WRONGPASS"].iter().any(|cause| error.to_string().contains(cause)));
+                assert!(["authentication failed", "Access denied", "WRONGPASS"].iter().any(|cause| error.to_string().contains(cause)));
                 assert!(!format!("{:?}", anyhow::Error::from(error)).contains("hunter2"));
             }
         }
@@ -44,6 +44,7 @@ macro_rules! on_each {
 on_each! {
     postgres: "POSTGRES",
     pgbouncer: "PGBOUNCER",
+    mysql: "MYSQL",
     redis: "REDIS",
     redis_cluster: "REDIS_CLUSTER",
 }
@@ -56,6 +57,10 @@ fn a_wrong_url_names_its_cause_without_the_password() {
             format!("postgres://sam:hunter2@{closed}/db"),
             "cannot connect to PostgreSQL at 127.0.0.1",
         ),
+        (format!("mysql://sam:hunter2@{closed}/db"), "cannot connect to MySQL at 127.0.0.1"),
+        (format!("mysql://sam:hunter2@{closed}"), "a user and a database"),
+        (format!("mariadb://sam@{closed}/db?password=hunter2"), "the parameter `password`"),
+        (server("MYSQL") + "?table=a`;DROP", "lower-case letters"),
         (format!("redis://:hunter2@{closed}"), "cannot connect to 127.0.0.1"),
         (format!("postgres://sam:hunter2/x@{closed}/db"), "Percent-encode"),
         (format!("redis://:hunter2#x@{closed}"), "Percent-encode"),

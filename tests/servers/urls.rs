@@ -5,8 +5,9 @@ use std::sync::{Arc, Mutex};
 use idem_core::Idem;
 use redis::cmd;
 use support::loss::Survivor;
-use support::{assert_says, fresh_store, server, unique};
+use support::{Ledger, assert_says, fresh_store, server, unique};
 
+use crate::pay;
 use crate::postgres::execute;
 use crate::server::Server;
 
@@ -46,6 +47,32 @@ fn each_postgres_parameter_works_or_is_named() {
 }
 
 #[test]
+fn each_mysql_parameter_works_or_is_named() {
+    let (url, ca) = (fresh_store("MYSQL"), server("MYSQL_CA"));
+    let by_name = url.replace("127.0.0.1", "localhost");
+    for url in [
+        format!("{url}&ssl-mode=REQUIRED&charset=utf8mb4"),
+        format!("{url}&ssl-mode=VERIFY_IDENTITY&ssl-ca={ca}"),
+        format!("{by_name}&sslmode=verify-ca&sslrootcert={ca}"),
+        format!("{url}&ssl-mode=disabled").replacen("mysql", "mariadb", 1),
+        format!("{url}&socket={}", ca.replace("ca.crt", "mysql.sock")),
+    ] {
+        let idem = Idem::open(&url).unwrap_or_else(|error| panic!("{url}: {error}"));
+        assert_eq!(pay(&idem, &Ledger::default(), 1).unwrap(), 1);
+    }
+    for (url, cause) in [
+        (format!("{url}&ssl-mode=verify_identity"), "certificate"),
+        (format!("{by_name}&ssl-mode=verify_identity&ssl-ca={ca}"), "certificate"),
+        (format!("{url}&ssl-ca={}", server("POSTGRES_CA")), "certificate"),
+        (format!("{url}&ssl-mode=always"), "`ssl-mode`"),
+        (format!("{url}&durable=no"), "`durable`"),
+        (url.replace('@', "@127.0.0.1:1,"), "one host"),
+    ] {
+        assert_says(&Idem::open(&url).unwrap_err(), cause);
+    }
+}
+
+#[test]
 fn valkey_urls_work_and_a_tls_parameter_is_never_dropped() {
     let root = format!("&sslrootcert={}", server("REDIS_CA"));
     for url in [fresh_store("REDIS"), fresh_store("REDIS_TLS") + &root] {
@@ -59,7 +86,7 @@ fn valkey_urls_work_and_a_tls_parameter_is_never_dropped() {
 
 #[test]
 fn each_new_connection_asks_for_the_password() {
-    for kind in ["postgres", "redis"] {
+    for kind in ["postgres", "mysql", "redis"] {
         let (server, current) =
             (Server::start(kind), Arc::new(Mutex::new("not-a-secret".to_owned())));
         let asked = current.clone();
@@ -73,6 +100,10 @@ fn each_new_connection_asks_for_the_password() {
         if kind == "postgres" {
             let cut = "SELECT pg_terminate_backend(pid)::text FROM pg_stat_activity WHERE application_name = 'idem'";
             execute(&server.url, &format!("ALTER ROLE idem PASSWORD '{next}'; COMMIT; {cut}"));
+        } else if kind == "mysql" {
+            crate::mysql::execute(&server.url, &format!("ALTER USER idem IDENTIFIED BY '{next}'"));
+            server.kill();
+            server.restart();
         } else {
             let admin = &mut crate::redis::connect(&server.url);
             cmd("CONFIG").arg(&["SET", "requirepass", &next]).exec(admin).unwrap();

@@ -182,6 +182,9 @@ pub fn server(name: &str) -> String {
 /// The URL of a new, empty store on one of those servers.
 pub fn fresh_store(name: &str) -> String {
     let url = server(name);
+    if url.starts_with("dynamodb") {
+        return url.replace("//idem?", &format!("//{}?", unique()));
+    }
     let parameter = if url.starts_with("redis") { "prefix" } else { "table" };
     format!("{url}{}{parameter}={}", if url.contains('?') { '&' } else { '?' }, unique())
 }

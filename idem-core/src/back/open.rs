@@ -53,10 +53,38 @@ pub(super) struct Password(
     #[allow(dead_code, reason = "only servers have passwords")] pub(super) Arc<Fetch>,
 );
 
+#[cfg(any(feature = "postgres", feature = "mysql"))]
+impl Password {
+    /// Asks on another thread, because the callback may block.
+    pub(super) async fn fetch(&self) -> Result<String, String> {
+        let fetch = self.0.clone();
+        let fetched = tokio::task::spawn_blocking(move || fetch()).await;
+        fetched.map_err(|_| "the password callback panicked")?.map_err(|error| error.to_string())
+    }
+}
+
 impl fmt::Debug for Password {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Password(..)")
     }
+}
+
+/// Runs the async part of opening a store. It has a thread of its own, because the caller may be
+/// inside a runtime, where another cannot be blocked on.
+#[cfg(any(feature = "postgres", feature = "mysql", feature = "dynamodb"))]
+pub(super) fn block_on<T: Send>(
+    work: impl Future<Output = Result<T, StoreError>> + Send,
+) -> Result<T, StoreError> {
+    let run = || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = runtime.map_err(StoreError::refused)?;
+        let result = runtime.block_on(work);
+        // An ordinary drop would wait for a stuck name lookup.
+        runtime.shutdown_background();
+        result
+    };
+    let ended = std::thread::scope(|scope| scope.spawn(run).join());
+    ended.unwrap_or_else(|cause| std::panic::resume_unwind(cause))
 }
 
 /// Each scheme, with the feature that serves it.
@@ -65,6 +93,7 @@ fn feature(scheme: &str) -> Option<&'static str> {
     match (base, topology) {
         ("sqlite", "") => Some("sqlite"),
         ("postgres" | "postgresql", "") => Some("postgres"),
+        ("mysql" | "mariadb", "") => Some("mysql"),
         ("redis" | "rediss" | "valkey" | "valkeys", "" | "cluster" | "sentinel") => Some("redis"),
         _ => None,
     }
@@ -102,6 +131,8 @@ impl Options {
             Some("sqlite") => super::sqlite::open(rest, self.create).map(AnyStore::blocking),
             #[cfg(feature = "postgres")]
             Some("postgres") => super::postgres::open(rest, self).map(AnyStore::new),
+            #[cfg(feature = "mysql")]
+            Some("mysql") => super::mysql::open(rest, self).map(AnyStore::new),
             #[cfg(feature = "redis")]
             Some("redis") => super::redis::open(&scheme, rest, self).map(AnyStore::blocking),
             Some(feature) => Err(StoreError::refused(format!(
@@ -109,8 +140,8 @@ impl Options {
             ))),
             None => Err(StoreError::refused(
                 "the store's URL has an unknown scheme. It must be `memory:`, or start with \
-                 `sqlite://`, `postgres://`, `redis://`, `rediss://` or `valkey://`. Redis's may end \
-                 in `+cluster` or `+sentinel`",
+                 `sqlite://`, `postgres://`, `mysql://`, `redis://`, `rediss://` or `valkey://`. \
+                 Redis's may end in `+cluster` or `+sentinel`",
             )),
         }
     }

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use crate::KeyHash;
 use crate::store::{Page, Reply, Row, Scan, StoreError};
+#[cfg(any(feature = "sqlite", feature = "mysql"))]
 use crate::tx::{Cell, Column};
 
 /// The version of the tables' layout.
@@ -16,10 +17,21 @@ pub(super) const PAGE_BYTES: u32 = 4 << 20;
 /// A row of at most this many bytes is never deferred.
 pub(super) const SMALL_ROW: usize = 4096;
 
+/// How many connections a store opens to a server, at most.
+#[cfg(any(feature = "postgres", feature = "mysql"))]
+pub(super) const CONNECTIONS: usize = 4;
+
+/// A connection is closed once it has been unused for this long, or up to twice as long. Some
+/// databases do not scale to zero while they have one.
+#[cfg(any(feature = "postgres", feature = "mysql"))]
+pub(super) const IDLE: std::time::Duration = std::time::Duration::from_mins(1);
+
 /// What a statement on one key returns: the time, then the row's version, time of writing and data.
+#[cfg(any(feature = "sqlite", feature = "mysql"))]
 pub(super) const ROW: &[Column] = &[Column::Integer, Column::Bytes, Column::Integer, Column::Bytes];
 
 /// Reads [`ROW`]. Returns `None` if the statement returned nothing.
+#[cfg(any(feature = "sqlite", feature = "mysql"))]
 pub(super) fn found(cells: Vec<Cell>) -> Option<Reply> {
     let [Cell::Integer(now), Cell::Bytes(version), Cell::Integer(at), Cell::Bytes(data)] =
         <[_; 4]>::try_from(cells).ok()?
@@ -33,6 +45,13 @@ pub(super) fn found(cells: Vec<Cell>) -> Option<Reply> {
         None => None,
     };
     Some(Reply::found(now?.cast_unsigned(), row))
+}
+
+/// Whether a user's name for a table is safe to put in SQL, and leaves room for a suffix.
+#[cfg(any(feature = "postgres", feature = "mysql"))]
+pub(super) fn is_plain_name(name: &str) -> bool {
+    (1..=52).contains(&name.len())
+        && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'))
 }
 
 pub(super) fn check_schema(found: i32) -> Result<(), StoreError> {

@@ -15,7 +15,7 @@ use crate::store::StoreError;
 
 /// How much of a server's certificate is checked.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-#[allow(dead_code, reason = "only PostgreSQL has modes")]
+#[allow(dead_code, reason = "only the SQL servers have modes")]
 pub(super) enum Verify {
     Nothing,
     Issuer,

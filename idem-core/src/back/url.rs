@@ -6,7 +6,7 @@ use percent_encoding::percent_decode_str;
 use crate::store::StoreError;
 
 /// The parts of `//user:password@host:port,host:port/path?parameters`, percent-decoded.
-#[cfg(any(feature = "postgres", feature = "redis"))]
+#[cfg(any(feature = "postgres", feature = "mysql", feature = "redis"))]
 pub(super) struct ServerUrl {
     pub(super) user: Option<String>,
     pub(super) password: Option<String>,
@@ -16,7 +16,7 @@ pub(super) struct ServerUrl {
     pub(super) parameters: Vec<(String, String)>,
 }
 
-#[cfg(any(feature = "postgres", feature = "redis"))]
+#[cfg(any(feature = "postgres", feature = "mysql", feature = "redis"))]
 impl ServerUrl {
     /// `rest` is what follows the scheme's colon.
     pub(super) fn parse(rest: &str) -> Result<Self, StoreError> {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::Mutex;
-use tokio::task::{self, JoinHandle};
+use tokio::task::JoinHandle;
 use tokio::time::timeout;
 use tokio_postgres::tls::MakeTlsConnect;
 use tokio_postgres::types::{ToSql, Type};
@@ -46,13 +46,8 @@ impl Connection {
     pub(super) async fn open(settings: &Settings) -> Result<Self, StoreError> {
         let connect = async {
             let mut config = settings.config.clone();
-            if let Some(password) = settings.password.clone() {
-                config.password(
-                    task::spawn_blocking(move || password.0())
-                        .await
-                        .map_err(|_| "the password callback panicked")?
-                        .map_err(|error| error.to_string())?,
-                );
+            if let Some(password) = &settings.password {
+                config.password(password.fetch().await?);
             }
             let connection = match settings.tls.clone() {
                 Some(tls) => Self::connect(&config, tls, settings.is_pooled).await,

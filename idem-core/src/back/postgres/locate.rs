@@ -32,10 +32,7 @@ pub fn schema(table: &str) -> Result<String, StoreError> {
 /// The quoted schema with its dot, if there is one, and the bare name. This check is what makes
 /// the name safe to put in SQL.
 fn split(table: &str) -> Result<(String, &str), StoreError> {
-    let is_plain = |part: &str| {
-        (1..=52).contains(&part.len())
-            && part.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'))
-    };
+    let is_plain = sql::is_plain_name;
     match table.split_once('.') {
         None if is_plain(table) => Ok((String::new(), table)),
         Some((schema, name)) if is_plain(schema) && is_plain(name) => {

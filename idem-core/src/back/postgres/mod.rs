@@ -9,9 +9,7 @@ mod table;
 
 use std::sync::Arc;
 use std::time::Duration;
-use std::{panic, thread};
 
-use tokio::runtime;
 use tokio::time::timeout;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
@@ -19,10 +17,10 @@ use tokio_postgres::types::Type;
 use self::config::Settings;
 use self::connection::Connection;
 pub use self::locate::schema;
-use self::pool::{CONNECTIONS, Pool};
+use self::pool::Pool;
 use self::table::Records;
-use super::open::Options;
-use super::sql::{self, Bisection, PAGE_BYTES, PAGE_ROWS};
+use super::open::{Options, block_on};
+use super::sql::{self, Bisection, CONNECTIONS, PAGE_BYTES, PAGE_ROWS};
 use super::tokio_postgres::{bind, cells, describe};
 use crate::store::{Applied, AsyncStore, Limits, Op, Page, Reply, Scan, StoreError, Verdict};
 use crate::tx::Table;
@@ -52,19 +50,7 @@ pub(super) fn open(rest: &str, options: &Options) -> Result<Postgres, StoreError
             located.map_err(|_| StoreError::refused("PostgreSQL did not answer in time"))?;
         Ok::<_, StoreError>((located.map_err(|failure| failure.error)?, connection.is_direct))
     };
-    let run = || {
-        let runtime = runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()
-            .map_err(StoreError::refused)?;
-        let inspected = runtime.block_on(inspect);
-        // An ordinary drop would wait for a stuck name lookup.
-        runtime.shutdown_background();
-        inspected
-    };
-    // The caller may be inside a runtime, where another cannot be blocked on.
-    let inspected = thread::scope(|scope| scope.spawn(run).join());
-    let (located, is_direct) = inspected.unwrap_or_else(|cause| panic::resume_unwind(cause))?;
+    let (located, is_direct) = block_on(inspect)?;
     Ok(Postgres { pool: Pool::new(settings), records: Arc::new(Records::new(&located)), is_direct })
 }
 

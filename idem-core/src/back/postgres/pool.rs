@@ -11,13 +11,8 @@ use tokio_postgres::Row;
 use super::config::Settings;
 use super::connection::{Connection, Params};
 use super::{Failure, TIMEOUT};
+use crate::back::sql::{CONNECTIONS, IDLE};
 use crate::store::{StoreError, Verdict};
-
-pub(super) const CONNECTIONS: usize = 4;
-
-/// A connection is closed once it has been unused for this long, or up to twice as long. Some
-/// databases do not scale to zero while they have one.
-const IDLE: Duration = Duration::from_mins(1);
 
 pub(super) struct Pool {
     settings: Arc<Settings>,

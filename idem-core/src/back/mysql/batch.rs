@@ -1,0 +1,171 @@
+//! The script that applies a batch in one round trip, and the reading of its results.
+//!
+//! Every value is a hex or decimal literal, so no data can be taken for SQL. Only MariaDB runs
+//! what is in a `/*M! .. */` comment.
+
+use std::collections::HashMap;
+use std::fmt::Write as _;
+
+use super::table::{AT_ONCE, DURABLE, NOW};
+use super::wire::{Fault, Results, Values, malformed};
+use crate::KeyHash;
+use crate::back::sql::SCHEMA;
+use crate::store::{Applied, Op, Reply, Row, StoreError, Write};
+
+/// How many results a script has before its commit.
+pub(super) const RESULTS: usize = 2;
+
+type Writes<'a> = Vec<(&'a KeyHash, &'a Write)>;
+
+pub(super) struct Batch<'a> {
+    ops: &'a [Op],
+    inserts: Writes<'a>,
+    updates: Writes<'a>,
+}
+
+impl<'a> Batch<'a> {
+    pub(super) fn new(ops: &'a [Op]) -> Self {
+        let writes = ops.iter().filter_map(|op| Some((&op.key, op.write.as_ref()?)));
+        let (inserts, updates) = writes.partition(|(_, write)| write.expected.is_none());
+        Self { ops, inserts, updates }
+    }
+
+    /// The script reads what is committed, and then makes those writes that need not wait. A row of
+    /// over `allowance` bytes gives only its size.
+    pub(super) fn script(&self, table: &str, is_durable: bool, allowance: usize) -> String {
+        let durable = if is_durable { DURABLE } else { "1" };
+        let keys = list(self.ops, |op| hex(op.key.as_bytes()));
+        let mut script = format!(
+            "SELECT {NOW}, (SELECT MAX(format) = {SCHEMA} FROM `{table}_meta`), {durable}, '', '' \
+             INTO @now, @known, @durable, @taken, @free; \
+             SELECT {} FROM `{table}` FORCE INDEX (PRIMARY) WHERE key_hash IN ({keys}); ",
+            columns(allowance)
+        );
+        let status = "SELECT @now, @known, @durable, @taken, @free";
+        if self.inserts.is_empty() && self.updates.is_empty() {
+            return script + status;
+        }
+        script += "SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED; START TRANSACTION; ";
+        if !self.inserts.is_empty() {
+            script += &self.insert(table);
+        }
+        if !self.updates.is_empty() {
+            script += &self.update(table);
+        }
+        script + status + "; COMMIT"
+    }
+
+    /// An insert cannot skip a lock, so a dirty read finds the keys that open transactions have
+    /// taken. `@taken` lists the positions of the inserts that are left out.
+    fn insert(&self, table: &str) -> String {
+        let keys = list(&self.inserts, |(key, _)| hex(key.as_bytes()));
+        let mut script = format!(
+            "SELECT IFNULL(GROUP_CONCAT(FIELD(key_hash, {keys})), '') INTO @taken \
+             FROM `{table}` FORCE INDEX (PRIMARY) WHERE key_hash IN ({keys}); \
+             /*M! {AT_ONCE} */ INSERT INTO `{table}` (key_hash, version, written_at, expires_at, unsettled, data)"
+        );
+        for (at, (key, write)) in (1..).zip(&self.inserts) {
+            let _ = write!(
+                script,
+                " {}SELECT {}, {}, @now, @now + {}, {}, {} FROM DUAL \
+                 WHERE @known AND @durable AND NOT FIND_IN_SET('{at}', @taken)",
+                if at == 1 { "" } else { "UNION ALL " },
+                hex(key.as_bytes()),
+                hex(write.version.as_bytes()),
+                life(write),
+                u8::from(write.unsettled),
+                hex(&write.data),
+            );
+        }
+        script + "; "
+    }
+
+    /// `@free` lists the positions of the updates whose rows are as expected, and could be locked.
+    fn update(&self, table: &str) -> String {
+        let keys = list(&self.updates, |(key, _)| hex(key.as_bytes()));
+        let position = format!("FIELD(key_hash, {keys})");
+        let own = |value: fn(&Write) -> String| {
+            format!("ELT({position}, {})", list(&self.updates, |(_, write)| value(write)))
+        };
+        let free = list((1..).zip(&self.updates), |(at, (key, _))| {
+            format!("IF(FIND_IN_SET('{at}', @free), {}, NULL)", hex(key.as_bytes()))
+        });
+        format!(
+            "SELECT IFNULL(GROUP_CONCAT({position}), '') INTO @free \
+             FROM `{table}` FORCE INDEX (PRIMARY) \
+             WHERE @known AND @durable AND key_hash IN ({keys}) AND version = {} \
+             FOR UPDATE SKIP LOCKED; \
+             /*M! {AT_ONCE} */ UPDATE `{table}` FORCE INDEX (PRIMARY) SET version = {}, written_at = @now, \
+             expires_at = @now + CAST({} AS SIGNED), unsettled = {}, data = {} \
+             WHERE key_hash IN ({free}); ",
+            own(|write| hex(write.expected.as_ref().map_or(&[], |version| version.as_bytes()))),
+            own(|write| hex(write.version.as_bytes())),
+            own(life),
+            own(|write| u8::from(write.unsettled).to_string()),
+            own(|write| hex(&write.data)),
+        )
+    }
+
+    /// One reply for each operation. A row over the allowance is [`Applied::Deferred`].
+    pub(super) fn replies(&self, results: &Results) -> Result<Vec<Reply>, StoreError> {
+        let unreadable = |fault: Fault| super::table::failure(&fault.into());
+        let (Some(rows), Some([status])) = (results.first(), results.get(1).map(Vec::as_slice))
+        else {
+            return Err(unreadable(malformed()));
+        };
+        let now = status.number(0).ok_or_else(|| unreadable(malformed()))?;
+        if !status.is_true(1) {
+            return Err(StoreError::lost("its meta table was emptied, or now has another format"));
+        }
+        if !status.is_true(2) {
+            return Err(super::locate::not_durable());
+        }
+        let mut met =
+            rows.iter().map(found).collect::<Result<HashMap<_, _>, _>>().map_err(unreadable)?;
+        for (column, writes, is_made_if_listed) in
+            [(3, &self.inserts, false), (4, &self.updates, true)]
+        {
+            let positions = status.text(column).ok_or_else(|| unreadable(malformed()))?;
+            let listed: Vec<usize> = positions.split(',').flat_map(str::parse).collect();
+            let made = (1..).zip(writes).filter(|(at, _)| listed.contains(at) == is_made_if_listed);
+            met.extend(made.map(|(_, (key, _))| (**key, Applied::Written)));
+        }
+        let reply = |op: &Op| {
+            Reply::new(now, met.remove(&op.key).unwrap_or(Applied::Found(None))).explaining(op)
+        };
+        Ok(self.ops.iter().map(reply).collect())
+    }
+}
+
+/// What [`found`] reads.
+pub(super) fn columns(allowance: usize) -> String {
+    format!(
+        "key_hash, version, written_at, IF(LENGTH(data) <= {allowance}, data, NULL), LENGTH(data)"
+    )
+}
+
+/// Reads [`columns`]. A row whose data was left out is [`Applied::Deferred`].
+pub(super) fn found(values: &Values) -> Result<(KeyHash, Applied), Fault> {
+    let read = || {
+        let key = <[u8; 32]>::try_from(&values.bytes(0)?[..]).ok()?.into();
+        let version = <[u8; 16]>::try_from(&values.bytes(1)?[..]).ok()?.into();
+        let applied = match values.bytes(3) {
+            Some(data) => Applied::Found(Some(Row::new(version, values.number(2)?, data.clone()))),
+            None => Applied::Deferred(values.number(4)?),
+        };
+        Some((key, applied))
+    };
+    read().ok_or_else(malformed)
+}
+
+pub(super) fn hex(bytes: &[u8]) -> String {
+    format!("x'{}'", const_hex::encode(bytes))
+}
+
+fn life(write: &Write) -> String {
+    write.life.map_or_else(|| "NULL".into(), |life| life.to_string())
+}
+
+fn list<T>(items: impl IntoIterator<Item = T>, show: impl Fn(T) -> String) -> String {
+    items.into_iter().map(show).collect::<Vec<_>>().join(",")
+}
