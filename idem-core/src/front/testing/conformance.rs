@@ -154,7 +154,8 @@ fn compares_before_it_writes(store: &mut impl Store) {
 
 fn keeps_any_bytes(store: &mut impl Store) {
     let every_byte: Vec<u8> = (0..=255).collect();
-    for data in [b"'); DROP TABLE x; --\r\n\0".to_vec(), every_byte.repeat(4096)] {
+    let large = every_byte.repeat(store.limits().value_size.min(1 << 20) / 256);
+    for data in [b"'); DROP TABLE x; --\r\n\0".to_vec(), large] {
         let op = write(new_key(), None, &data);
         let found = Applied::Found(Some(put(store, &op)));
         assert_eq!(read(store, op.key), found, "data must come back unchanged");
