@@ -13,7 +13,7 @@ use crate::duration;
 use crate::place::Place;
 use crate::syntax::{suggestion, tokens_between};
 
-const OPTIONS: [&str; 23] = [
+const OPTIONS: [&str; 24] = [
     "key",
     "name",
     "was",
@@ -23,6 +23,7 @@ const OPTIONS: [&str; 23] = [
     "check",
     "ttl",
     "wait",
+    "deadline",
     "attempt",
     "rerun_within",
     "recover",
@@ -52,6 +53,7 @@ pub(crate) struct Options {
     pub(crate) check: Option<Vec<Field>>,
     pub(crate) ttl: Option<Ttl>,
     pub(crate) wait: Option<u64>,
+    pub(crate) deadline: Option<Expr>,
     pub(crate) attempt: Option<Ident>,
     pub(crate) rerun_within: Option<u64>,
     pub(crate) recover: Option<Expr>,
@@ -132,6 +134,7 @@ impl Options {
             "redact" => self.redact = list(name, input, Ident::parse_any)?,
             "ttl" => self.ttl = Some(assigned("\"30d\"")?.parse()?),
             "wait" => self.wait = Some(millis("\"10s\"")?),
+            "deadline" => self.deadline = Some(assigned("context.deadline()")?.parse()?),
             "rerun_within" => self.rerun_within = Some(millis("\"23h\"")?),
             "attempt" => self.attempt = Some(assigned("attempt")?.parse()?),
             "recover" => self.recover = Some(assigned("provider.find(id).await")?.parse()?),

@@ -7,6 +7,7 @@ mod effects;
 mod endings;
 mod examples;
 mod executors;
+mod frozen;
 mod incidents;
 mod key_properties;
 mod keys;

@@ -28,6 +28,8 @@ impl Idem {
     /// | `memory:` | |
     /// | `sqlite:///var/lib/app/effects.db`, `sqlite://effects.db?mode=rwc` | `sqlite` |
     /// | `postgres://user:password@host/database` | `postgres` |
+    /// | `mysql://user:password@host/database` | `mysql` |
+    /// | `dynamodb://table` | `dynamodb` |
     /// | `redis://host`, `rediss://host`, `redis+cluster://host`, `redis+sentinel://host/name` | `redis` |
     ///
     /// # Errors
@@ -56,13 +58,19 @@ pub struct Builder {
     lease: Millis,
     max_value_size: usize,
     queue_depth: usize,
+    waits_for_writes: bool,
     options: Options,
 }
 
 impl Default for Builder {
     fn default() -> Self {
-        let options = Options::default();
-        Self { lease: 30_000, max_value_size: 16 << 20, queue_depth: 100_000, options }
+        Self {
+            lease: 30_000,
+            max_value_size: 16 << 20,
+            queue_depth: 100_000,
+            waits_for_writes: std::env::var_os("AWS_LAMBDA_FUNCTION_NAME").is_some(),
+            options: Options::default(),
+        }
     }
 }
 
@@ -89,6 +97,17 @@ impl Builder {
         self
     }
 
+    /// Whether a call waits until its writes are stored, however it ends. It is for a process that is
+    /// frozen between requests, and is the default on AWS Lambda.
+    ///
+    /// Otherwise a write that the store has failed is retried in the background, and so is that of a
+    /// call which panics or is dropped. With this, the call waits up to 30 s for it, and a drop blocks
+    /// its thread meanwhile.
+    pub fn wait_for_writes(mut self, waits: bool) -> Self {
+        self.waits_for_writes = waits;
+        self
+    }
+
     /// How many records `memory:` holds. The default is 4,000,000. When it is full it refuses new
     /// keys, and never evicts.
     pub fn memory_capacity(mut self, records: usize) -> Self {
@@ -103,8 +122,9 @@ impl Builder {
         self
     }
 
-    /// Asks `password` for the password of each new connection to PostgreSQL or Redis, in place of
-    /// the URL's. It is for tokens that expire. It is called outside any async task, and may block.
+    /// Asks `password` for the password of each new connection to PostgreSQL, MySQL or Redis, in
+    /// place of the URL's. It is for tokens that expire. It is called outside any async task, and may
+    /// block.
     pub fn password<E: Into<Box<dyn std::error::Error + Send + Sync>>>(
         mut self,
         password: impl Fn() -> Result<String, E> + Send + Sync + 'static,
@@ -154,6 +174,7 @@ impl Builder {
             catalogue: Arc::default(),
             doubts: Doubts::default(),
             leasing,
+            waits_for_writes: self.waits_for_writes,
             max_value_size: self.max_value_size.min(limits.value_size),
             #[cfg(feature = "tokio")]
             detached: {

@@ -38,6 +38,7 @@ pub(crate) struct Inner {
     pub(crate) doubts: Doubts,
     pub(crate) leasing: Leasing,
     pub(crate) max_value_size: usize,
+    pub(crate) waits_for_writes: bool,
     #[cfg(feature = "tokio")]
     pub(crate) detached: tokio_util::task::TaskTracker,
 }

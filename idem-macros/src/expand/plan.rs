@@ -35,12 +35,14 @@ impl Expansion<'_> {
             }
         });
         let todays = plans.next();
+        let deadline = self.options.deadline.iter().map(|deadline| self.in_scope(deadline));
         quote!({
             #declaration
             let __idem_closure = #private::type_name_of_val(&|| ());
             let __idem_target = #private::Target::new(&__IDEM_DECLARATION, __idem_closure, #store);
             let mut __idem_whole = #todays;
             #(#private::Plan::was(&mut __idem_whole, #plans);)*
+            #(#private::Plan::deadline(&mut __idem_whole, #deadline);)*
             #private::Plan::aim(&mut __idem_whole, __idem_target);
             __idem_whole
         })

@@ -7,6 +7,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::thread;
+use std::time::SystemTime;
 
 use tracing::Span;
 
@@ -49,6 +50,8 @@ pub(crate) struct CallContext {
     pub(super) opposite: Option<KeyHash>,
     /// How long the catalogue took.
     pub(super) waited: Millis,
+    /// After this, the body is not started.
+    pub(super) deadline: Option<SystemTime>,
     span: Span,
 }
 
@@ -64,6 +67,7 @@ impl CallContext {
             sighting: None,
             opposite: None,
             waited: 0,
+            deadline: None,
             span,
         };
         let process = context.idem.0.driver.check_process();

@@ -13,6 +13,7 @@ pub(crate) mod carry;
 mod claim;
 pub(crate) mod codec;
 pub(crate) mod context;
+mod deadline;
 #[cfg(feature = "tokio")]
 pub(crate) mod detach;
 mod earlier;

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt::{self, Display};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
 
@@ -39,6 +39,7 @@ pub struct Plan {
     sighting: Option<Sighting>,
     /// The key of the effect that this one undoes, or is undone by.
     opposite: Option<KeyHash>,
+    deadline: Option<SystemTime>,
 }
 
 /// A function under the attribute, and the store that one call of it goes to.
@@ -78,7 +79,14 @@ impl Plan {
     #[inline]
     pub fn new(key: Result<Key, Error>) -> Self {
         let request = key.map(|key| Arc::new(Request::new(key)));
-        Self { request, store: None, earlier: Vec::new(), sighting: None, opposite: None }
+        Self {
+            request,
+            store: None,
+            earlier: Vec::new(),
+            sighting: None,
+            opposite: None,
+            deadline: None,
+        }
     }
 
     /// The same, under one of the keys of `target`.
@@ -158,6 +166,11 @@ impl Plan {
     /// The `wait` option.
     pub fn wait(&mut self, wait: Duration) {
         self.edit(|request| request.wait = millis(wait));
+    }
+
+    /// The `deadline` option.
+    pub fn deadline(&mut self, deadline: SystemTime) {
+        self.deadline = Some(deadline);
     }
 
     /// The `rerun_within` option.
@@ -265,6 +278,8 @@ impl Plan {
         context.sighting = self.sighting.filter(|it| !catalogue.admits(it)).map(Arc::new);
         context.earlier = self.earlier;
         context.opposite = self.opposite;
+        context.deadline = self.deadline;
+        context.heed_deadline().map_err(|error| context.refused(error))?;
         context.heed_reconciler().and(Ok(context))
     }
 }

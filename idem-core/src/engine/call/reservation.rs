@@ -12,7 +12,7 @@ use super::context::CallContext;
 use crate::KeyHash;
 use crate::engine::attempt::Attempt;
 use crate::engine::driver::{Answer, JobId, Pending};
-use crate::engine::error::Error;
+use crate::engine::error::{Error, ErrorKind};
 use crate::engine::protocol::{Call, Ending, Grant, Refusal, Step};
 use crate::engine::record::Record;
 use crate::engine::record::format::Stage;
@@ -72,6 +72,8 @@ pub struct Reservation {
     pub(super) ending: Vec<Pending>,
     /// Reopens the opposite effect. It is polled only once this one has completed.
     pub(super) reopening: Option<Pin<Box<dyn Future<Output = ()> + Send + Sync>>>,
+    /// An ending is on its way to the store, and the call must not return before it is there.
+    must_flush: bool,
 }
 
 /// Who has the call's side of the protocol.
@@ -136,6 +138,7 @@ impl Reservation {
             earlier: Vec::new(),
             ending: Vec::new(),
             reopening: None,
+            must_flush: false,
         }
     }
 
@@ -163,10 +166,18 @@ impl Reservation {
             self.context.idem.0.doubts.met(&doubt.record);
             self.context.report_doubt(doubt.record.attempts(), doubt.record.head().stage);
         }
+        if let Ok(None) = acquired
+            && let Err(late) = self.context.heed_deadline()
+        {
+            let pending = self.end(Ending::Withdrawn);
+            self.confirm(pending).await;
+            return Err(self.context.refused(late));
+        }
         acquired
     }
 
     pub(super) async fn acquire_own_key(&mut self) -> Result<Option<Record>, Error> {
+        self.context.heed_deadline()?;
         let answer = self.ask().await;
         if let Ok(Answer::Granted(grant)) = answer {
             self.grant = grant;
@@ -175,7 +186,14 @@ impl Reservation {
         self.route = Route::Ended;
         match answer {
             Ok(Answer::Replay(record)) => Ok(Some(record)),
-            Ok(Answer::Refused(error)) => Err(error),
+            Ok(Answer::Refused(error)) => {
+                // A reservation that got no reply is being taken back.
+                let idem = &self.context.idem.0;
+                if idem.waits_for_writes && error.kind() == ErrorKind::Store {
+                    drop(idem.driver.flush().await);
+                }
+                Err(error)
+            }
             Ok(_) => unreachable!("a reservation is granted, replayed or refused"),
             Err(error) => Err(Refusal::Store(error).into_error(&self.context.request, None)),
         }
@@ -207,6 +225,7 @@ impl Reservation {
     pub(crate) fn end(&mut self, ending: Ending) -> Option<Pending> {
         for mut earlier in self.earlier.drain(..) {
             self.ending.extend(earlier.end(ending.clone()));
+            self.must_flush |= mem::take(&mut earlier.must_flush);
         }
         self.end_own_key(ending)
     }
@@ -216,7 +235,10 @@ impl Reservation {
         self.reopening.take_if(|_| !matches!(ending, Ending::Done(..)));
         let idem = &self.context.idem.0;
         match (mem::replace(&mut self.route, Route::Ended), &idem.local) {
-            (Route::Driver(id), _) => return Some(idem.driver.end(id, ending)),
+            (Route::Driver(id), _) => {
+                self.must_flush = idem.waits_for_writes;
+                return Some(idem.driver.end(id, ending));
+            }
             (Route::Local(mut call), Some(store)) => {
                 call.end(ending);
                 // The row exists, so the store cannot be too full for it.
@@ -251,12 +273,16 @@ impl Reservation {
                 && let Err(error) = ready!(Pin::new(pending).poll(context))
             {
                 self.context.report_deferred(&error);
+                if mem::take(&mut self.must_flush) {
+                    self.ending.push(self.context.idem.0.driver.flush());
+                }
             }
             *pending = self.ending.pop();
             if pending.is_none() {
                 break;
             }
         }
+        self.must_flush = false;
         if let Some(reopening) = &mut self.reopening {
             ready!(reopening.as_mut().poll(context));
             self.reopening = None;
@@ -279,14 +305,20 @@ fn run_locally(call: &mut Call, store: &dyn LocalStore) -> Result<Step, StoreErr
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        if matches!(self.route, Route::Ended) {
-            return;
+        if !matches!(self.route, Route::Ended) {
+            self.conclude(match self.may_have_acted {
+                false => Ending::Withdrawn,
+                true if thread::panicking() => Ending::Doubt(Stage::Panicked),
+                true => Ending::Doubt(Stage::Dropped),
+            });
         }
-        self.conclude(match self.may_have_acted {
-            false => Ending::Withdrawn,
-            true if thread::panicking() => Ending::Doubt(Stage::Panicked),
-            true => Ending::Doubt(Stage::Dropped),
-        });
+        // The call could not await its ending: it panicked, was dropped, or has an error that is not
+        // `Send`.
+        if self.must_flush
+            && let Err(error) = block_on(self.context.idem.0.driver.flush())
+        {
+            self.context.report_deferred(&error);
+        }
     }
 }
 

@@ -6,7 +6,7 @@ mod transaction;
 
 use std::ops::ControlFlow::Break;
 use std::pin::pin;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -155,6 +155,13 @@ impl<J, R, K> Effect<J, R, K> {
     /// How long to wait for a running duplicate. The default is 10 s.
     pub fn wait(mut self, wait: Duration) -> Self {
         self.plan.wait(wait);
+        self
+    }
+
+    /// The last moment at which the body may start. The call stops waiting then, and fails with
+    /// nothing done. A body that has started is never interrupted.
+    pub fn deadline(mut self, deadline: SystemTime) -> Self {
+        self.plan.deadline(deadline);
         self
     }
 
