@@ -68,7 +68,7 @@ fn a_crashed_call_is_found_and_settled_on_sqlite() {
 #[cfg(feature = "server-tests")]
 #[test]
 fn a_crashed_call_is_found_and_settled_on_every_server() {
-    for server in ["POSTGRES", "PGBOUNCER", "MYSQL", "REDIS", "REDIS_CLUSTER"] {
+    for server in ["POSTGRES", "PGBOUNCER", "MYSQL", "DYNAMODB", "REDIS", "REDIS_CLUSTER"] {
         check_the_runbook(&support::fresh_store(server));
     }
 }

@@ -57,7 +57,7 @@ fn under_load(url: &str, chaos: impl FnOnce(&dyn Fn()) + Send) -> u64 {
 
 #[test]
 fn a_server_that_crashes_loses_nothing_and_is_found_again() {
-    for kind in ["postgres", "mysql", "redis"] {
+    for kind in ["postgres", "mysql", "dynamodb", "redis"] {
         let server = Server::start(kind);
         if kind == "postgres" {
             // With this, an acknowledged commit can be lost, unless idem raises it for its own.
@@ -77,7 +77,7 @@ fn a_server_that_crashes_loses_nothing_and_is_found_again() {
 
 #[test]
 fn connections_that_are_cut_before_or_after_a_write_repeat_nothing() {
-    for server in ["POSTGRES", "PGBOUNCER", "MYSQL", "REDIS"] {
+    for server in ["POSTGRES", "PGBOUNCER", "MYSQL", "DYNAMODB", "REDIS"] {
         let proxy = Proxy::new(&fresh_store(server));
         under_load(&proxy.url, |await_progress| {
             for mode in [Mode::CutRequest, Mode::CutReply].repeat(15) {
@@ -92,7 +92,7 @@ fn connections_that_are_cut_before_or_after_a_write_repeat_nothing() {
 #[test]
 fn a_server_that_never_answers_fails_calls_in_time() {
     thread::scope(|scope| {
-        for server in ["POSTGRES", "MYSQL", "REDIS"] {
+        for server in ["POSTGRES", "MYSQL", "DYNAMODB", "REDIS"] {
             scope.spawn(|| {
                 let proxy = Proxy::new(&fresh_store(server));
                 let failures = under_load(&proxy.url, |_| {

@@ -1,5 +1,7 @@
 //! The stores that have servers, against those that `scripts/test` starts.
 
+mod dynamodb;
+mod emulator;
 mod faults;
 mod load;
 mod loss;

@@ -48,7 +48,8 @@ impl Proxy {
     }
 
     pub(crate) fn over(link: Link, url: &str) -> Self {
-        let upstream = url.split('@').nth(1).unwrap().split(['/', '?']).next().unwrap().to_owned();
+        let upstream = url.split(['@', '/', '?']).find(|part| part.starts_with("127.0.0.1:"));
+        let upstream = upstream.unwrap().to_owned();
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = url.replace(&upstream, &listener.local_addr().unwrap().to_string());
         let proxy = Self { shared: Arc::new(Shared { link, ..Shared::default() }), url };

@@ -12,6 +12,10 @@ pub(crate) struct Server {
 
 impl Server {
     pub(crate) fn start(kind: &str) -> Self {
+        if kind == "dynamodb" {
+            // Only the script that sets this also keeps the AWS SDK away from any real account.
+            support::server("DYNAMODB");
+        }
         let dir = tempfile::Builder::new()
             .permissions(PermissionsExt::from_mode(0o755))
             .tempdir()

@@ -29,14 +29,6 @@ macro_rules! on_each {
                 support::forks::check_forked_workers(crate::WORKER, &fresh_store($server));
                 support::forks::check_inherited_store(crate::WORKER, &fresh_store($server));
             }
-
-            #[test]
-            fn names_a_wrong_password_without_showing_it() {
-                let error = Idem::open(server($server).replace("not-a-secret", "hunter2")).unwrap_err();
-                assert_eq!(error.kind(), ErrorKind::Store);
-                assert!(["authentication failed", "Access denied", "WRONGPASS"].iter().any(|cause| error.to_string().contains(cause)));
-                assert!(!format!("{:?}", anyhow::Error::from(error)).contains("hunter2"));
-            }
         }
     )*};
 }
@@ -45,8 +37,20 @@ on_each! {
     postgres: "POSTGRES",
     pgbouncer: "PGBOUNCER",
     mysql: "MYSQL",
+    dynamodb: "DYNAMODB",
     redis: "REDIS",
     redis_cluster: "REDIS_CLUSTER",
+}
+
+#[test]
+fn a_wrong_password_is_named_without_being_shown() {
+    for name in ["POSTGRES", "PGBOUNCER", "MYSQL", "REDIS", "REDIS_CLUSTER"] {
+        let error = Idem::open(server(name).replace("not-a-secret", "hunter2")).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Store);
+        let causes = ["authentication failed", "Access denied", "WRONGPASS"];
+        assert!(causes.iter().any(|cause| error.to_string().contains(cause)), "{error}");
+        assert!(!format!("{:?}", anyhow::Error::from(error)).contains("hunter2"));
+    }
 }
 
 #[test]
@@ -61,6 +65,9 @@ fn a_wrong_url_names_its_cause_without_the_password() {
         (format!("mysql://sam:hunter2@{closed}"), "a user and a database"),
         (format!("mariadb://sam@{closed}/db?password=hunter2"), "the parameter `password`"),
         (server("MYSQL") + "?table=a`;DROP", "lower-case letters"),
+        (server("DYNAMODB").replace("//idem", "//id:hunter2@idem"), "the AWS environment"),
+        (server("DYNAMODB") + "&secret=hunter2", "the parameter `secret`"),
+        (format!("{}&endpoint=http://{closed}", server("DYNAMODB")), "cannot connect to DynamoDB"),
         (format!("redis://:hunter2@{closed}"), "cannot connect to 127.0.0.1"),
         (format!("postgres://sam:hunter2/x@{closed}/db"), "Percent-encode"),
         (format!("redis://:hunter2#x@{closed}"), "Percent-encode"),

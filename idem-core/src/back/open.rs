@@ -93,6 +93,7 @@ fn feature(scheme: &str) -> Option<&'static str> {
     match (base, topology) {
         ("sqlite", "") => Some("sqlite"),
         ("postgres" | "postgresql", "") => Some("postgres"),
+        ("dynamodb", "") => Some("dynamodb"),
         ("mysql" | "mariadb", "") => Some("mysql"),
         ("redis" | "rediss" | "valkey" | "valkeys", "" | "cluster" | "sentinel") => Some("redis"),
         _ => None,
@@ -133,6 +134,8 @@ impl Options {
             Some("postgres") => super::postgres::open(rest, self).map(AnyStore::new),
             #[cfg(feature = "mysql")]
             Some("mysql") => super::mysql::open(rest, self).map(AnyStore::new),
+            #[cfg(feature = "dynamodb")]
+            Some("dynamodb") => super::dynamodb::open(rest, self),
             #[cfg(feature = "redis")]
             Some("redis") => super::redis::open(&scheme, rest, self).map(AnyStore::blocking),
             Some(feature) => Err(StoreError::refused(format!(
@@ -140,8 +143,8 @@ impl Options {
             ))),
             None => Err(StoreError::refused(
                 "the store's URL has an unknown scheme. It must be `memory:`, or start with \
-                 `sqlite://`, `postgres://`, `mysql://`, `redis://`, `rediss://` or `valkey://`. \
-                 Redis's may end in `+cluster` or `+sentinel`",
+                 `sqlite://`, `postgres://`, `mysql://`, `dynamodb://`, `redis://`, `rediss://` or \
+                 `valkey://`. Redis's may end in `+cluster` or `+sentinel`",
             )),
         }
     }

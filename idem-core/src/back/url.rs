@@ -54,6 +54,7 @@ impl ServerUrl {
     }
 }
 
+#[allow(dead_code, reason = "DynamoDB's names need no decoding")]
 pub(super) fn decode(part: &str) -> Result<String, StoreError> {
     let decoded = percent_decode_str(part).decode_utf8();
     decoded
