@@ -53,7 +53,7 @@ pub(super) struct Password(
     #[allow(dead_code, reason = "only servers have passwords")] pub(super) Arc<Fetch>,
 );
 
-#[cfg(any(feature = "postgres", feature = "mysql"))]
+#[cfg(any(feature = "postgres", feature = "mysql", feature = "redis"))]
 impl Password {
     /// Asks on another thread, because the callback may block.
     pub(super) async fn fetch(&self) -> Result<String, String> {
@@ -71,7 +71,7 @@ impl fmt::Debug for Password {
 
 /// Runs the async part of opening a store. It has a thread of its own, because the caller may be
 /// inside a runtime, where another cannot be blocked on.
-#[cfg(any(feature = "postgres", feature = "mysql", feature = "dynamodb"))]
+#[cfg(any(feature = "postgres", feature = "mysql", feature = "redis", feature = "dynamodb"))]
 pub(super) fn block_on<T: Send>(
     work: impl Future<Output = Result<T, StoreError>> + Send,
 ) -> Result<T, StoreError> {
@@ -137,7 +137,7 @@ impl Options {
             #[cfg(feature = "dynamodb")]
             Some("dynamodb") => super::dynamodb::open(rest, self),
             #[cfg(feature = "redis")]
-            Some("redis") => super::redis::open(&scheme, rest, self).map(AnyStore::blocking),
+            Some("redis") => super::redis::open(&scheme, rest, self).map(AnyStore::new),
             Some(feature) => Err(StoreError::refused(format!(
                 "`{scheme}:` needs idem-core's `{feature}` feature, which is off"
             ))),

@@ -1,4 +1,5 @@
 //! The Redis and Valkey store: one string for each record, and one script for each batch.
+//! The batches are pipelined over one connection to each server.
 
 mod node;
 mod router;
@@ -6,14 +7,18 @@ mod script;
 mod settings;
 mod socket;
 
+use std::sync::Arc;
+
 use redis::{Cmd, FromRedisValue, Value, cmd};
+use tokio::sync::Mutex;
+use tokio::time::timeout;
 
 use self::router::{Router, slot};
 use self::settings::{Settings, Topology};
-use self::socket::parse;
-use super::open::Options;
+use self::socket::{TIMEOUT, parse, silent};
+use super::open::{Options, block_on};
 use crate::KeyHash;
-use crate::store::{Applied, Op, Page, Reply, Scan, Store, StoreError, Verdict};
+use crate::store::{Applied, AsyncStore, Limits, Op, Page, Reply, Scan, StoreError, Verdict};
 
 /// The version of the layout, kept under `{prefix}format`.
 const FORMAT: &str = "1";
@@ -24,27 +29,32 @@ const SCAN_COUNT: usize = 256;
 /// Lua's `unpack` takes at most 8,000 values, and a write passes it two.
 const KEYS_PER_SCRIPT: usize = 2048;
 
+const BATCHES_IN_FLIGHT: usize = 16;
+
 pub(super) struct Redis {
     settings: Settings,
-    router: Option<Router>,
+    /// It stays locked while the connection is being opened.
+    router: Mutex<Option<Arc<Router>>>,
 }
 
 pub(super) fn open(scheme: &str, rest: &str, options: &Options) -> Result<Redis, StoreError> {
     let settings = Settings::parse(scheme, rest, options.password.clone())?;
-    let mut store = Redis { router: Some(Router::open(&settings)?), settings };
+    let store = Redis { settings, router: Mutex::default() };
     let marker = store.marker();
-    if options.create.unwrap_or(true)
-        && !store.has_marker()?
-        && store.ask(slot(&marker), cmd("SETNX").arg(&marker).arg(FORMAT).take())?
-    {
-        tracing::warn!(target: "idem", marker, "created a new, empty store");
-    }
-    if !store.has_marker()? {
-        let marker = marker.escape_debug();
-        return Err(StoreError::refused(format!(
-            "Redis has no key `{marker}`, so it holds no idem store"
-        )));
-    }
+    block_on(async {
+        let router = Router::open(&store.settings).await?;
+        if options.create.unwrap_or(true)
+            && !store.has_marker(&router).await?
+            && store
+                .ask(&router, slot(&marker), cmd("SETNX").arg(&marker).arg(FORMAT).take())
+                .await?
+        {
+            tracing::warn!(target: "idem", marker, "created a new, empty store");
+        }
+        let missing =
+            || format!("Redis has no key `{}`, so it holds no idem store", marker.escape_debug());
+        store.has_marker(&router).await?.then_some(()).ok_or_else(|| StoreError::refused(missing()))
+    })?;
     Ok(store)
 }
 
@@ -53,9 +63,11 @@ impl Redis {
         format!("{}format", self.settings.prefix)
     }
 
-    fn has_marker(&mut self) -> Result<bool, StoreError> {
+    async fn has_marker(&self, router: &Router) -> Result<bool, StoreError> {
         let marker = self.marker();
-        match self.ask::<Option<String>>(slot(&marker), cmd("GET").arg(marker).take())?.as_deref() {
+        let found: Option<String> =
+            self.ask(router, slot(&marker), cmd("GET").arg(marker).take()).await?;
+        match found.as_deref() {
             None => Ok(false),
             Some(FORMAT) => Ok(true),
             Some(other) => Err(StoreError::refused(format!(
@@ -65,40 +77,60 @@ impl Redis {
         }
     }
 
-    /// Connects if need be, and sends the commands. After a failure the next call connects afresh.
-    fn call(&mut self, commands: &[(u16, Cmd)], writes: bool) -> Result<Vec<Value>, StoreError> {
-        if self.router.is_none() {
-            self.reconnect().map_err(|error| match error.verdict() {
-                Verdict::Unknown => StoreError::refused(error),
-                _ => error,
-            })?;
+    /// Connects if need be. Nothing has been written if this fails.
+    async fn router(&self) -> Result<Arc<Router>, StoreError> {
+        let connect = async {
+            let mut held = timeout(TIMEOUT, self.router.lock()).await.map_err(|_| silent())?;
+            if let Some(router) = &*held {
+                return Ok(router.clone());
+            }
+            let router = Router::open(&self.settings).await?;
+            if !self.has_marker(&router).await? {
+                return Err(StoreError::lost("Redis has come back without its data"));
+            }
+            Ok(held.insert(Arc::new(router)).clone())
+        };
+        connect.await.map_err(|error| match error.verdict() {
+            Verdict::Unknown => StoreError::refused(error),
+            _ => error,
+        })
+    }
+
+    /// Has the next call connect afresh. A server that failed may have become a replica, and its name
+    /// may now lead to the primary.
+    fn retire(&self, router: &Arc<Router>) {
+        // Whoever has the lock for longer than a moment is connecting already.
+        if let Ok(mut held) = self.router.try_lock() {
+            held.take_if(|held| Arc::ptr_eq(held, router));
         }
-        let mut router = self.router.take().expect("it has just connected");
+    }
+
+    async fn call(
+        &self,
+        router: &Router,
+        commands: &[(u16, Cmd)],
+        written: Option<usize>,
+    ) -> Result<Vec<Value>, StoreError> {
         // Some of the commands may have run, whatever went wrong after them.
-        let replies = router.call(commands, writes, &self.settings).map_err(|error| match error
-            .verdict()
-        {
-            Verdict::Lost => error,
-            _ => StoreError::unknown(error),
-        })?;
-        self.router = Some(router);
-        Ok(replies)
+        router.call(commands, written, &self.settings).await.map_err(|error| {
+            match error.verdict() {
+                Verdict::Lost => error,
+                _ => StoreError::unknown(error),
+            }
+        })
     }
 
-    fn reconnect(&mut self) -> Result<(), StoreError> {
-        self.router = Some(Router::open(&self.settings)?);
-        let missing = || StoreError::lost("Redis has come back without its data");
-        let checked =
-            self.has_marker().and_then(|has_marker| has_marker.then_some(()).ok_or_else(missing));
-        checked.inspect_err(|_| self.router = None)
-    }
-
-    fn ask<T: FromRedisValue>(&mut self, slot: u16, command: Cmd) -> Result<T, StoreError> {
-        parse(self.call(&[(slot, command)], false)?.remove(0))
+    async fn ask<T: FromRedisValue>(
+        &self,
+        router: &Router,
+        slot: u16,
+        command: Cmd,
+    ) -> Result<T, StoreError> {
+        parse(self.call(router, &[(slot, command)], None).await?.remove(0))
     }
 
     /// The keys that one `SCAN` finds, and the cursor after it: a slot, then Redis's own cursor.
-    fn scan_keys(&mut self, scan: &Scan) -> Result<(Vec<KeyHash>, Option<Vec<u8>>), StoreError> {
+    async fn scan_keys(&self, scan: &Scan) -> Result<(Vec<KeyHash>, Option<Vec<u8>>), StoreError> {
         let position = scan.cursor.as_deref().and_then(|bytes| rmp_serde::from_slice(bytes).ok());
         let (slot, cursor): (u16, u64) = position.unwrap_or_default();
         let literal = self.settings.prefix.chars().chain(scan.prefix.chars());
@@ -106,13 +138,11 @@ impl Redis {
 
         let command =
             cmd("SCAN").arg(cursor).arg("MATCH").arg(pattern).arg("COUNT").arg(SCAN_COUNT).take();
-        let (cursor, names): (u64, Vec<Vec<u8>>) = self.ask(slot, command)?;
+        let router = self.router().await?;
+        let found = self.ask(&router, slot, command).await.inspect_err(|_| self.retire(&router));
+        let (cursor, names): (u64, Vec<Vec<u8>>) = found?;
         let next = match cursor {
-            0 => self
-                .router
-                .as_ref()
-                .and_then(|router| router.next_primary(slot))
-                .map(|next| (next, 0)),
+            0 => router.next_primary(slot).map(|next| (next, 0)),
             _ => Some((slot, cursor)),
         };
         let key = |name: &Vec<u8>| {
@@ -125,12 +155,12 @@ impl Redis {
     }
 }
 
-impl Store for Redis {
-    fn apply(&mut self, op: &Op) -> Result<Reply, StoreError> {
-        self.apply_batch(std::slice::from_ref(op)).remove(0)
-    }
-
-    fn apply_batch(&mut self, ops: &[Op]) -> Vec<Result<Reply, StoreError>> {
+impl AsyncStore for Redis {
+    async fn apply(&self, ops: &[Op]) -> Vec<Result<Reply, StoreError>> {
+        let router = match self.router().await {
+            Ok(router) => router,
+            Err(error) => return vec![Err(error); ops.len()],
+        };
         // In a cluster, a script may touch only one slot.
         let (prefix, is_cluster) =
             (&self.settings.prefix, matches!(self.settings.topology, Topology::Cluster));
@@ -139,7 +169,9 @@ impl Store for Redis {
             |run: &[Op]| if is_cluster { slot(&format!("{prefix}{}", run[0].key)) } else { 0 };
         let commands: Vec<_> =
             runs().map(|run| (slot(run), script::invocation(prefix, run))).collect();
-        let replies: Vec<_> = match self.call(&commands, ops.iter().any(|op| op.write.is_some())) {
+        let written =
+            ops.iter().flat_map(|op| &op.write).map(|write| write.data.len()).reduce(|a, b| a + b);
+        let replies: Vec<_> = match self.call(&router, &commands, written).await {
             Ok(values) => values
                 .into_iter()
                 .zip(runs())
@@ -148,18 +180,17 @@ impl Store for Redis {
             Err(error) => vec![Err(error); ops.len()],
         };
         if replies.iter().any(Result::is_err) {
-            // The node may have become a replica, and its name may now lead to the primary.
-            self.router = None;
+            self.retire(&router);
         }
         replies
     }
 
-    fn scan(&mut self, scan: &Scan) -> Result<Page, StoreError> {
-        let (keys, next) = self.scan_keys(scan)?;
+    async fn scan(&self, scan: &Scan) -> Result<Page, StoreError> {
+        let (keys, next) = self.scan_keys(scan).await?;
         let mut reads: Vec<_> = keys.into_iter().map(Op::read).collect();
         let mut page = Page::new(0, Vec::new(), next);
         while !reads.is_empty() {
-            let replies = self.apply_batch(&reads);
+            let replies = self.apply(&reads).await;
             for (read, reply) in std::mem::take(&mut reads).into_iter().zip(replies) {
                 let reply = reply?;
                 page.now = page.now.max(reply.now);
@@ -174,7 +205,11 @@ impl Store for Redis {
     }
 
     /// Redis removes expired keys itself.
-    fn purge(&mut self, _: usize) -> Result<usize, StoreError> {
+    async fn purge(&self, _: usize) -> Result<usize, StoreError> {
         Ok(0)
+    }
+
+    fn limits(&self) -> Limits {
+        Limits::default().with_batches_in_flight(BATCHES_IN_FLIGHT)
     }
 }

@@ -1,8 +1,9 @@
 //! One Redis server that holds records, and whether it can be trusted to remember them.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use redis::{Cmd, InfoDict, Value, cmd};
+use redis::{InfoDict, Pipeline, Value, cmd};
 
 use super::script;
 use super::settings::{ACCEPT, Address, Settings, Topology};
@@ -14,23 +15,22 @@ const DURABLE: [(&str, &str); 3] =
 
 pub(super) struct Node {
     pub(super) socket: Socket,
-    /// How many keys the server had evicted when it was last asked.
-    evicted: Option<u64>,
+    /// How many keys the server had evicted when it was last asked, or `u64::MAX` before that.
+    evicted: AtomicU64,
 }
 
 impl Node {
     /// Checks the server every time, since a restart may have changed its settings.
-    pub(super) fn open(address: &Address, settings: &Settings) -> Result<Self, StoreError> {
-        let mut node = Self {
-            socket: Socket::open(address, settings.tls.as_ref(), &settings.login()?)?,
-            evicted: None,
+    pub(super) async fn open(address: &Address, settings: &Settings) -> Result<Self, StoreError> {
+        let node = Self {
+            socket: Socket::open(address, settings.tls.as_ref(), &settings.login().await?).await?,
+            evicted: u64::MAX.into(),
         };
         if settings.database != 0 {
-            node.socket.ask::<()>(cmd("SELECT").arg(settings.database))?;
+            node.socket.ask::<()>(cmd("SELECT").arg(settings.database)).await?;
         }
-        node.send(&[], true)?;
-        node.receive(0, true)?;
-        let is_in_a_cluster = node.info("cluster")?.get("cluster_enabled") == Some(1);
+        node.send(Pipeline::new(), Some(0)).await?;
+        let is_in_a_cluster = node.info("cluster").await?.get("cluster_enabled") == Some(1);
         match settings.topology {
             Topology::Node if is_in_a_cluster => {
                 return Err(StoreError::refused(format!(
@@ -39,7 +39,8 @@ impl Node {
                 )));
             }
             Topology::Sentinel(..)
-                if node.info("replication")?.get::<String>("role").as_deref() != Some("master") =>
+                if node.info("replication").await?.get::<String>("role").as_deref()
+                    != Some("master") =>
             {
                 return Err(StoreError::busy(format!(
                     "the sentinels name {address}, which is not the primary"
@@ -48,32 +49,33 @@ impl Node {
             _ => {}
         }
         if settings.durable {
-            node.check_durability()?;
+            node.check_durability().await?;
         }
-        node.load_script().and(Ok(node))
+        node.load_script().await.and(Ok(node))
     }
 
     /// Also shows that the server lets idem run a script, and read the clock in it.
-    pub(super) fn load_script(&mut self) -> Result<(), StoreError> {
-        self.socket.ask(&script::load()).map_err(|error| {
+    pub(super) async fn load_script(&self) -> Result<(), StoreError> {
+        self.socket.ask(&script::load()).await.map_err(|error| {
             StoreError::refused(format!(
                 "{error}. idem needs `EVAL`, `EVALSHA`, `TIME`, `MGET`, `MSET` and `SET`"
             ))
         })
     }
 
-    /// With `writes`, the server is also asked whether it evicts keys, since that can be turned on at
-    /// any time.
-    pub(super) fn send(&mut self, commands: &[&Cmd], writes: bool) -> Result<(), StoreError> {
-        let questions =
-            writes.then(|| ["memory", "stats"].map(|section| cmd("INFO").arg(section).take()));
-        self.socket.send(commands.iter().copied().chain(questions.iter().flatten()))
-    }
-
-    pub(super) fn receive(&mut self, count: usize, writes: bool) -> Result<Vec<Value>, StoreError> {
-        let replies = (0..count).map(|_| self.socket.receive()).collect::<Result<_, _>>()?;
-        if writes {
-            let (memory, stats) = (self.socket.receive()?, self.socket.receive()?);
+    /// `written` is how many bytes the commands write, if they write. The server is then also asked
+    /// whether it evicts keys, since that can be turned on at any time.
+    pub(super) async fn send(
+        &self,
+        mut commands: Pipeline,
+        written: Option<usize>,
+    ) -> Result<Vec<Value>, StoreError> {
+        let count = commands.len();
+        if written.is_some() {
+            commands.cmd("INFO").arg("memory").cmd("INFO").arg("stats");
+        }
+        let mut replies = self.socket.send(&commands, written.unwrap_or(0)).await?;
+        if let Ok([memory, stats]) = <[_; 2]>::try_from(replies.split_off(count)) {
             let text = |reply| {
                 parse::<String>(reply).map_err(|error| {
                     StoreError::unknown(format!(
@@ -87,11 +89,9 @@ impl Node {
     }
 
     /// `durable=false` does not waive this, because eviction loses records in ordinary running.
-    fn check_eviction(&mut self, memory: &str, stats: &str) -> Result<(), StoreError> {
+    fn check_eviction(&self, memory: &str, stats: &str) -> Result<(), StoreError> {
         let evicted = field(stats, "\nevicted_keys:").and_then(|count| count.parse().ok());
-        if std::mem::replace(&mut self.evicted, evicted)
-            .is_some_and(|before| evicted > Some(before))
-        {
+        if evicted.is_some_and(|count| self.evicted.swap(count, Relaxed) < count) {
             return Err(StoreError::lost(
                 "Redis has evicted keys. Set `maxmemory-policy noeviction`",
             ));
@@ -106,15 +106,17 @@ impl Node {
         }
     }
 
-    fn info(&mut self, section: &str) -> Result<InfoDict, StoreError> {
-        self.socket.ask(cmd("INFO").arg(section))
+    async fn info(&self, section: &str) -> Result<InfoDict, StoreError> {
+        self.socket.ask(cmd("INFO").arg(section)).await
     }
 
     /// Refuses a server that a crash could make forget a key which it has acknowledged.
-    fn check_durability(&mut self) -> Result<(), StoreError> {
+    async fn check_durability(&self) -> Result<(), StoreError> {
         for (name, needed) in DURABLE {
-            let reply =
-                self.socket.ask::<HashMap<String, String>>(cmd("CONFIG").arg("GET").arg(name));
+            let reply = self
+                .socket
+                .ask::<HashMap<String, String>>(cmd("CONFIG").arg("GET").arg(name))
+                .await;
             let found = reply.map_err(|error| error.to_string());
             let fault = match found
                 .and_then(|mut reply| reply.remove(name).ok_or_else(|| "it is hidden".into()))

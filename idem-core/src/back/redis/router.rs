@@ -2,13 +2,16 @@
 //! a cluster.
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
+use std::sync::{Arc, PoisonError, RwLock};
 
-use redis::{Cmd, Value, cmd};
+use futures_util::future::try_join_all;
+use redis::{Cmd, Pipeline, Value, cmd};
+use tokio::sync::Mutex;
+use tokio::time::timeout;
 
 use super::node::Node;
 use super::settings::{Address, Login, Settings, Topology};
-use super::socket::{Socket, parse, unexpected};
+use super::socket::{Socket, TIMEOUT, parse, silent, unexpected};
 use crate::store::StoreError;
 
 /// How often a command may be sent on, or sent again, before its error stands.
@@ -18,8 +21,8 @@ const SLOTS: u16 = 16384;
 
 pub(super) struct Router {
     /// The primary for each run of slots, by the run's first slot. One server has them all.
-    primaries: BTreeMap<u16, Address>,
-    nodes: BTreeMap<Address, Node>,
+    primaries: RwLock<BTreeMap<u16, Address>>,
+    nodes: Mutex<BTreeMap<Address, Arc<Node>>>,
 }
 
 /// Where a command goes next.
@@ -32,30 +35,33 @@ struct Hop {
 
 impl Router {
     /// Tries each of the URL's hosts in turn.
-    pub(super) fn open(settings: &Settings) -> Result<Self, StoreError> {
-        let mut router = Err(unexpected());
+    pub(super) async fn open(settings: &Settings) -> Result<Self, StoreError> {
+        let mut failure = unexpected();
         for host in &settings.hosts {
-            router = router.or_else(|_| Self::through(host, settings));
+            match Self::through(host, settings).await {
+                Ok(router) => return Ok(router),
+                Err(error) => failure = error,
+            }
         }
-        router
+        Err(failure)
     }
 
-    fn through(host: &Address, settings: &Settings) -> Result<Self, StoreError> {
-        let mut router = Self { primaries: BTreeMap::new(), nodes: BTreeMap::new() };
-        match &settings.topology {
-            Topology::Node => drop(router.primaries.insert(0, host.clone())),
-            Topology::Sentinel(name, login) => {
-                drop(router.primaries.insert(0, ask_sentinel(host, name, login, settings)?));
-            }
-            Topology::Cluster => router.read_slots(host, settings)?,
+    async fn through(host: &Address, settings: &Settings) -> Result<Self, StoreError> {
+        let first = match &settings.topology {
+            Topology::Sentinel(name, login) => ask_sentinel(host, name, login, settings).await?,
+            _ => host.clone(),
+        };
+        let router = Self { primaries: RwLock::new([(0, first)].into()), nodes: Mutex::default() };
+        if let Topology::Cluster = settings.topology {
+            router.read_slots(host, settings).await?;
         }
-        router.node(&router.primary(0), settings)?;
+        router.node(&router.primary(0), settings).await?;
         Ok(router)
     }
 
-    fn read_slots(&mut self, host: &Address, settings: &Settings) -> Result<(), StoreError> {
+    async fn read_slots(&self, host: &Address, settings: &Settings) -> Result<(), StoreError> {
         let runs: Vec<Vec<Value>> =
-            self.node(host, settings)?.socket.ask(cmd("CLUSTER").arg("SLOTS"))?;
+            self.node(host, settings).await?.socket.ask(cmd("CLUSTER").arg("SLOTS")).await?;
         let mut primaries = BTreeMap::new();
         for run in runs {
             let [first, _, Value::Array(primary), ..] = &run[..] else { return Err(unexpected()) };
@@ -69,38 +75,41 @@ impl Router {
         if !primaries.contains_key(&0) {
             return Err(StoreError::refused("the Redis Cluster has slots that no node serves"));
         }
-        self.primaries = primaries;
+        *self.primaries.write().unwrap_or_else(PoisonError::into_inner) = primaries;
         Ok(())
     }
 
     fn primary(&self, slot: u16) -> Address {
-        self.primaries.range(..=slot).next_back().expect("slot 0 has a primary").1.clone()
+        let primaries = self.primaries.read().unwrap_or_else(PoisonError::into_inner);
+        primaries.range(..=slot).next_back().expect("slot 0 has a primary").1.clone()
     }
 
-    fn node(&mut self, address: &Address, settings: &Settings) -> Result<&mut Node, StoreError> {
-        Ok(match self.nodes.entry(address.clone()) {
-            Entry::Occupied(node) => node.into_mut(),
-            Entry::Vacant(place) => place.insert(Node::open(address, settings)?),
-        })
+    async fn node(&self, address: &Address, settings: &Settings) -> Result<Arc<Node>, StoreError> {
+        let mut nodes = timeout(TIMEOUT, self.nodes.lock()).await.map_err(|_| silent())?;
+        if let Some(node) = nodes.get(address) {
+            return Ok(node.clone());
+        }
+        let node = Arc::new(Node::open(address, settings).await?);
+        Ok(nodes.entry(address.clone()).or_insert(node).clone())
     }
 
     /// The first slot of the primary that follows that of `slot`, for visiting each once.
     pub(super) fn next_primary(&self, slot: u16) -> Option<u16> {
-        let is_new = |first: &u16, primary| {
-            !self.primaries.range(..first).any(|(_, earlier)| earlier == primary)
-        };
-        self.primaries
+        let primaries = self.primaries.read().unwrap_or_else(PoisonError::into_inner);
+        let is_new =
+            |first: &u16, primary| !primaries.range(..first).any(|(_, earlier)| earlier == primary);
+        primaries
             .range(slot + 1..)
             .find(|(first, primary)| is_new(first, *primary))
             .map(|(first, _)| *first)
     }
 
     /// Sends each command to the primary of its slot, in one round trip unless some are redirected.
-    /// After an error the router must be dropped, since replies may be unread.
-    pub(super) fn call(
-        &mut self,
+    /// `written` is how many bytes they write, if they write.
+    pub(super) async fn call(
+        &self,
         commands: &[(u16, Cmd)],
-        writes: bool,
+        written: Option<usize>,
         settings: &Settings,
     ) -> Result<Vec<Value>, StoreError> {
         let first_hop = |(index, (slot, _)): (usize, &(u16, Cmd))| Hop {
@@ -109,30 +118,17 @@ impl Router {
             is_asking: false,
         };
         let mut hops: Vec<_> = commands.iter().enumerate().map(first_hop).collect();
-        let (mut replies, asking) = (vec![Value::Nil; commands.len()], cmd("ASKING"));
+        let mut replies = vec![Value::Nil; commands.len()];
         for _ in 0..=REDIRECTS {
             hops.sort_by(|a, b| a.to.cmp(&b.to));
-            let groups: Vec<_> = hops.chunk_by(|a, b| a.to == b.to).collect();
-            let pipeline = |group: &[Hop]| -> Vec<_> {
-                let with_prelude = |hop: &Hop| {
-                    hop.is_asking.then_some(&asking).into_iter().chain([&commands[hop.index].1])
-                };
-                group.iter().flat_map(with_prelude).collect()
-            };
-            for group in &groups {
-                self.node(&group[0].to, settings)?.send(&pipeline(group), writes)?;
+            let mut sent = Vec::new();
+            for group in hops.chunk_by(|a, b| a.to == b.to) {
+                sent.push(self.send(group, commands, written, settings));
             }
-            for group in &groups {
-                let mut received = self
-                    .node(&group[0].to, settings)?
-                    .receive(pipeline(group).len(), writes)?
-                    .into_iter();
-                for hop in *group {
-                    replies[hop.index] =
-                        received.nth(hop.is_asking.into()).ok_or_else(unexpected)?;
-                }
+            for (hop, reply) in hops.iter().zip(try_join_all(sent).await?.into_iter().flatten()) {
+                replies[hop.index] = reply;
             }
-            hops = self.redirect(hops, &replies, settings)?;
+            hops = self.redirect(hops, &replies, settings).await?;
             if hops.is_empty() {
                 break;
             }
@@ -140,9 +136,29 @@ impl Router {
         Ok(replies)
     }
 
+    /// Sends the commands of `hops`, which all go to one node.
+    async fn send(
+        &self,
+        hops: &[Hop],
+        commands: &[(u16, Cmd)],
+        written: Option<usize>,
+        settings: &Settings,
+    ) -> Result<Vec<Value>, StoreError> {
+        let mut pipeline = Pipeline::new();
+        for hop in hops {
+            if hop.is_asking {
+                pipeline.cmd("ASKING");
+            }
+            pipeline.add_command(commands[hop.index].1.clone());
+        }
+        let mut replies =
+            self.node(&hops[0].to, settings).await?.send(pipeline, written).await?.into_iter();
+        hops.iter().map(|hop| replies.nth(hop.is_asking.into()).ok_or_else(unexpected)).collect()
+    }
+
     /// The next hop of each command that did not run.
-    fn redirect(
-        &mut self,
+    async fn redirect(
+        &self,
         hops: Vec<Hop>,
         replies: &[Value],
         settings: &Settings,
@@ -161,14 +177,17 @@ impl Router {
                 }
                 ("NOSCRIPT", _) => {
                     if loaded.replace(hop.to.clone()).as_ref() != Some(&hop.to) {
-                        self.node(&hop.to, settings)?.load_script()?;
+                        self.node(&hop.to, settings).await?.load_script().await?;
                     }
                     next.push(hop);
                 }
                 _ => {}
             }
         }
-        moved_from.map(|node| self.read_slots(&node, settings)).transpose().and(Ok(next))
+        if let Some(node) = moved_from {
+            self.read_slots(&node, settings).await?;
+        }
+        Ok(next)
     }
 }
 
@@ -177,15 +196,15 @@ fn address(name: &str, port: u16, teller: &Address) -> Address {
     Address(if matches!(name, "" | "?") { teller.0.clone() } else { name.into() }, port)
 }
 
-fn ask_sentinel(
+async fn ask_sentinel(
     sentinel: &Address,
     name: &str,
     login: &Login,
     settings: &Settings,
 ) -> Result<Address, StoreError> {
-    let mut socket = Socket::open(sentinel, settings.tls.as_ref(), login)?;
+    let socket = Socket::open(sentinel, settings.tls.as_ref(), login).await?;
     let primary: Option<(String, u16)> =
-        socket.ask(cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(name))?;
+        socket.ask(cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(name)).await?;
     primary.map(|(host, port)| Address(host, port)).ok_or_else(|| {
         StoreError::refused(format!(
             "the sentinel at {sentinel} knows no primary called `{}`",

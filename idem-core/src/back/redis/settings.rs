@@ -114,8 +114,11 @@ impl Settings {
     }
 
     /// What to log in to a node with, now.
-    pub(super) fn login(&self) -> Result<Login, StoreError> {
-        let fresh = self.password.as_ref().map(|password| password.0()).transpose()?;
+    pub(super) async fn login(&self) -> Result<Login, StoreError> {
+        let fresh = match &self.password {
+            Some(password) => Some(password.fetch().await.map_err(StoreError::refused)?),
+            None => None,
+        };
         Ok(Login {
             user: self.login.user.clone(),
             password: fresh.or_else(|| self.login.password.clone()),

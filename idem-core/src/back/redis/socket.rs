@@ -1,85 +1,91 @@
-//! A connection to one Redis server. The client library's own would take the process's TLS provider.
+//! A pipelined connection to one Redis server. idem opens the stream itself, because the client library
+//! would take the process's TLS provider.
 
-use std::io::{self, ErrorKind, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use redis::{Cmd, FromRedisValue, Parser, RedisError, Value, cmd};
-use rustls::{ClientConfig, ClientConnection, StreamOwned};
+use redis::aio::MultiplexedConnection;
+use redis::{
+    AsyncConnectionConfig, Cmd, FromRedisValue, Pipeline, RedisConnectionInfo, RedisError, Value,
+    cmd,
+};
+use rustls::ClientConfig;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tokio_rustls::TlsConnector;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::settings::{Address, Login};
 use crate::store::StoreError;
 
-/// How long the server may be silent.
-const TIMEOUT: Duration = Duration::from_secs(4);
-
-trait Stream: Read + Write + Send {}
-impl<S: Read + Write + Send> Stream for S {}
+/// How long the server may take to answer. Each megabyte that is sent adds a second.
+pub(super) const TIMEOUT: Duration = Duration::from_secs(4);
 
 pub(super) struct Socket {
-    stream: Box<dyn Stream>,
-    parser: Parser,
+    connection: MultiplexedConnection,
+    _task: AbortOnDropHandle<()>,
 }
 
 impl Socket {
-    pub(super) fn open(
+    pub(super) async fn open(
         address: &Address,
         tls: Option<&Arc<ClientConfig>>,
         login: &Login,
     ) -> Result<Self, StoreError> {
-        let open = || {
-            let mut socket =
-                Self { stream: connect(address, tls).map_err(lost_reply)?, parser: Parser::new() };
+        let open = async {
+            let connected = timeout(TIMEOUT / 2, Self::connect(address, tls)).await;
+            let socket = connected.map_err(|_| silent())?.map_err(lost_reply)?;
             let mut greeting = cmd(if login.password.is_some() { "AUTH" } else { "PING" });
             if let Some(password) = &login.password {
                 greeting.arg(&login.user).arg(password);
             }
-            socket.ask::<()>(&greeting).and(Ok(socket))
+            socket.ask::<()>(&greeting).await.and(Ok(socket))
         };
-        open().map_err(|error| StoreError::refused(format!("cannot connect to {address}: {error}")))
+        open.await
+            .map_err(|error| StoreError::refused(format!("cannot connect to {address}: {error}")))
     }
 
-    pub(super) fn send<'a>(
-        &mut self,
-        commands: impl IntoIterator<Item = &'a Cmd>,
-    ) -> Result<(), StoreError> {
-        let mut packed = Vec::new();
-        for command in commands {
-            command.write_packed_command(&mut packed);
-        }
-        self.stream.write_all(&packed).and_then(|()| self.stream.flush()).map_err(lost_reply)
+    async fn connect(
+        Address(host, port): &Address,
+        tls: Option<&Arc<ClientConfig>>,
+    ) -> Result<Self, RedisError> {
+        let tcp = TcpStream::connect((host.as_str(), *port)).await?;
+        tcp.set_nodelay(true)?;
+        let Some(config) = tls else { return Self::over(tcp).await };
+        let name = host.clone().try_into().map_err(io::Error::other)?;
+        Self::over(TlsConnector::from(config.clone()).connect(name, tcp).await?).await
     }
 
-    /// The next reply, which may be the server's error.
-    pub(super) fn receive(&mut self) -> Result<Value, StoreError> {
-        self.parser.parse_value(&mut self.stream).map_err(lost_reply)
+    async fn over(
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    ) -> Result<Self, RedisError> {
+        let silent = RedisConnectionInfo::default().set_skip_set_lib_name();
+        let config = AsyncConnectionConfig::new().set_response_timeout(None);
+        let (connection, task) =
+            MultiplexedConnection::new_with_config(&silent, stream, config).await?;
+        Ok(Self { connection, _task: AbortOnDropHandle::new(tokio::spawn(task)) })
     }
 
-    pub(super) fn ask<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T, StoreError> {
-        self.send([command])?;
-        parse(self.receive()?)
+    /// The reply to each command, which may be the server's error. `bytes` is about their size.
+    pub(super) async fn send(
+        &self,
+        commands: &Pipeline,
+        bytes: usize,
+    ) -> Result<Vec<Value>, StoreError> {
+        let mut connection = self.connection.clone();
+        let replies = connection.send_packed_commands(commands, 0, commands.len());
+        let replies = timeout(TIMEOUT + Duration::from_micros(bytes as u64), replies).await;
+        let replies = replies.map_err(|_| silent())?.map_err(lost_reply)?;
+        if replies.len() == commands.len() { Ok(replies) } else { Err(unexpected()) }
     }
-}
 
-fn connect(
-    Address(host, port): &Address,
-    tls: Option<&Arc<ClientConfig>>,
-) -> io::Result<Box<dyn Stream>> {
-    let mut connected = Err(ErrorKind::NotFound.into());
-    for address in (host.as_str(), *port).to_socket_addrs()? {
-        connected = connected.or_else(|_| TcpStream::connect_timeout(&address, TIMEOUT / 2));
+    pub(super) async fn ask<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, StoreError> {
+        let mut commands = Pipeline::new();
+        commands.add_command(command.clone());
+        parse(self.send(&commands, 0).await?.remove(0))
     }
-    let tcp = connected?;
-    tcp.set_nodelay(true)?;
-    tcp.set_read_timeout(Some(TIMEOUT))?;
-    tcp.set_write_timeout(Some(TIMEOUT))?;
-    let Some(config) = tls else { return Ok(Box::new(tcp)) };
-    let name = host.clone().try_into().map_err(io::Error::other)?;
-    Ok(Box::new(StreamOwned::new(
-        ClientConnection::new(config.clone(), name).map_err(io::Error::other)?,
-        tcp,
-    )))
 }
 
 /// A reply as a `T`. A reply of another shape is not quoted, because it may hold a row.
@@ -94,14 +100,15 @@ pub(super) fn unexpected() -> StoreError {
     StoreError::unknown("Redis gave a reply of an unexpected shape")
 }
 
+pub(super) fn silent() -> StoreError {
+    StoreError::unknown("Redis did not answer in time")
+}
+
 fn lost_reply(error: impl Into<RedisError>) -> StoreError {
     StoreError::unknown(describe(&error.into()))
 }
 
 pub(super) fn describe(error: &RedisError) -> String {
-    if error.is_timeout() {
-        return "Redis did not answer in time".into();
-    }
     // The reply to an unknown command quotes its arguments, which may be a password.
     let message = error.to_string();
     format!("Redis: {}", message.split(", with args").next().unwrap_or_default())
