@@ -16,8 +16,8 @@ use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::process;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
@@ -26,6 +26,7 @@ use futures_channel::oneshot;
 
 pub(crate) use self::answer::Answer;
 use self::answer::Delivery;
+use self::linger::Arrivals;
 pub(crate) use self::queue::JobId;
 use self::queue::Queue;
 use self::threads::Threads;
@@ -63,8 +64,7 @@ struct Shared {
     /// Whether the queue has any job. It spares calls on a local store the lock.
     busy: AtomicBool,
     closing: AtomicBool,
-    /// Counts the times that a caller has brought the driver work.
-    arrivals: AtomicUsize,
+    arrivals: Arrivals,
     waker: OnceLock<Waker>,
     /// Whether the driver's thread has been woken since it last looked for work.
     is_roused: AtomicBool,
@@ -132,7 +132,7 @@ impl Driver {
             tasks: Mutex::new(Some(VecDeque::new())),
             busy: AtomicBool::new(false),
             closing: AtomicBool::new(false),
-            arrivals: AtomicUsize::new(0),
+            arrivals: Arrivals::default(),
             waker: OnceLock::new(),
             is_roused: AtomicBool::new(false),
             timer: Timer::default(),
@@ -155,7 +155,7 @@ impl Driver {
 
     pub(crate) fn with_queue<R>(&self, act: impl FnOnce(&mut Queue, Millis) -> R) -> R {
         let result = self.shared.with_queue(act);
-        self.shared.arrivals.fetch_add(1, Relaxed);
+        self.shared.arrivals.add();
         self.shared.rouse();
         result
     }

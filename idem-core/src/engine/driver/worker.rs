@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::task::{Context, Poll};
 use std::time::Instant;
 
@@ -178,7 +178,7 @@ impl Worker {
     }
 
     fn answer(&mut self, batch: Batch, replies: Vec<Result<Reply, StoreError>>) {
-        let before = self.shared.arrivals.load(Relaxed);
+        let before = self.shared.arrivals.count();
         let answered = self.shared.with_queue(|queue, now| {
             queue.complete(batch, replies, now);
             queue.answers_due()
