@@ -94,7 +94,7 @@ impl Table for Records {
     }
 
     fn statement<'a>(&'a self, ops: &'a [Op]) -> Statement<'a> {
-let op = &ops[0];
+        let op = &ops[0];
         let key = Param::bytes(op.key.as_bytes());
         let Some(write) = &op.write else { return Statement::query(&self.read, vec![key], ROW) };
         let mut params = vec![

@@ -67,7 +67,9 @@ impl Claim {
             match turn.and_then(|turn| turn.ok_or_else(running)) {
                 Ok(Turn { first, last }) => {
                     self.reopening = last;
-                    savepoint.apply_all(first.as_slice()).await?;
+                    if let Some(first) = first {
+                        savepoint.apply(&first).await?;
+                    }
                 }
                 Err(error) => {
                     self.decide(Err(error));
@@ -154,10 +156,7 @@ pub(super) async fn reserve<X: Transaction<Via>, Via>(
         if found.is_none() && savepoint.takes(ops.len() + 1) {
             ops.push(Op::read(*identity::KEY));
         }
-        let mut replies: Vec<_> = match savepoint.apply_all(&ops).await {
-            Ok(replies) => replies.into_iter().map(Ok).collect(),
-            Err(cause) => vec![Err(cause); asking.len()],
-        };
+        let mut replies = savepoint.apply_all(&ops).await?;
         if replies.len() > asking.len() {
             found = replies.pop().transpose()?;
         }
@@ -202,7 +201,7 @@ async fn complete<X: Transaction<Via>, Via>(
     let mut ops: Vec<_> =
         claims.iter_mut().flat_map(|claim| &mut claim.held).map(Call::op).collect();
     ops.extend(claims.iter_mut().filter_map(|claim| claim.reopening.take()));
-    let replies = savepoint.apply_all(&ops).await?;
+    let replies: Vec<_> = savepoint.apply_all(&ops).await?.into_iter().collect::<Result<_, _>>()?;
     let mut answered = ops.into_iter().zip(replies);
     for call in claims.iter_mut().flat_map(|claim| &mut claim.held) {
         let step = answered.next().map(|(op, reply)| call.observe(op, Ok(reply))).transpose()?;

@@ -21,6 +21,8 @@ pub struct Savepoint<X: Transaction<Via>, Via> {
     via: PhantomData<fn(Via)>,
 }
 
+type Replies = Vec<Result<Reply, StoreError>>;
+
 /// A statement takes no more operations once their data has this many bytes.
 const STATEMENT_BYTES: usize = 16 << 20;
 
@@ -55,22 +57,22 @@ impl<X: Transaction<Via>, Via> Savepoint<X, Via> {
     }
 
     pub(super) async fn apply(&mut self, op: &Op) -> Result<Reply, StoreError> {
-        self.apply_all(slice::from_ref(op)).await.map(|mut replies| replies.remove(0))
+        self.apply_all(slice::from_ref(op)).await?.remove(0)
     }
 
-    /// Applies operations on distinct keys, in order. It stops after a statement that meets a lock,
-    /// so that two transactions never each hold a key that the other waits for.
-    pub(super) async fn apply_all(&mut self, ops: &[Op]) -> Result<Vec<Reply>, StoreError> {
+    /// Applies operations on distinct keys, in order. It stops after a statement that fails or
+    /// meets a lock, so that two transactions never each hold a key that the other waits for.
+    pub(super) async fn apply_all(&mut self, ops: &[Op]) -> Result<Replies, StoreError> {
         let writes = ops.iter().any(|op| op.write.is_some());
         let Some(setting) = self.table.setting().filter(|_| writes) else {
-            return self.apply_in_parts(ops).await;
+            return Ok(self.apply_in_parts(ops).await);
         };
         if self.is_on(setting.read).await? {
-            return self.apply_in_parts(ops).await;
+            return Ok(self.apply_in_parts(ops).await);
         }
         self.is_on(setting.on).await?;
         let replies = self.apply_in_parts(ops).await;
-        self.is_on(setting.off).await.and(replies)
+        self.is_on(setting.off).await.and(Ok(replies))
     }
 
     async fn is_on(&mut self, query: &str) -> Result<bool, StoreError> {
@@ -82,7 +84,7 @@ impl<X: Transaction<Via>, Via> Savepoint<X, Via> {
         ))
     }
 
-    async fn apply_in_parts(&mut self, mut ops: &[Op]) -> Result<Vec<Reply>, StoreError> {
+    async fn apply_in_parts(&mut self, mut ops: &[Op]) -> Replies {
         let mut replies = Vec::with_capacity(ops.len());
         while !ops.is_empty() {
             let mut bytes = 0;
@@ -94,13 +96,19 @@ impl<X: Transaction<Via>, Via> Savepoint<X, Via> {
             let part;
             (part, ops) =
                 ops.split_at(ops.iter().take(self.table.capacity()).take_while(fits).count());
-            let answered = self.apply_part(part).await?;
-            if answered.iter().any(|reply| reply.applied == Applied::Locked) {
-                ops = &[];
+            let before = replies.len();
+            match self.apply_part(part).await {
+                Ok(answered) => replies.extend(answered.into_iter().map(Ok)),
+                Err(cause) => replies.resize(before + part.len(), Err(cause)),
             }
-            replies.extend(answered);
+            if replies[before..]
+                .iter()
+                .any(|it| matches!(it, Err(_) | Ok(Reply { applied: Applied::Locked, .. })))
+            {
+                break;
+            }
         }
-        Ok(replies)
+        replies
     }
 
     /// Sends one statement, and then reads the keys of the writes that it did not make.

@@ -102,6 +102,7 @@ impl<T, E> TxCall<T, E> {
             }
             unlisted = self.claim.context.admit(Writer::Caller(Some(reply))).await?;
         }
+        self.claim.context.heed_deadline().map_err(|late| self.claim.context.refused(late))?;
         Ok(None)
     }
 
