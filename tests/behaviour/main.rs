@@ -8,6 +8,7 @@ mod endings;
 mod examples;
 mod executors;
 mod frozen;
+mod holders;
 mod incidents;
 mod key_properties;
 mod keys;

@@ -14,6 +14,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         ["race", url, journal, first] => race(url, journal, first.parse()?),
         ["fill", url, journal] => println!("{}", fill(url, journal)),
         ["once", url, journal] => println!("{}", once(url, journal)),
+        ["hold", url] => hold(url)?,
         ["fork", url, journal] => fork_workers(url, journal)?,
         ["inherit", url, journal] => inherit(url, journal)?,
         ["order", url, id, stage] => order(url, id.parse()?, stage)?,
@@ -44,6 +45,15 @@ fn once(url: &str, journal: &str) -> u64 {
     let (idem, journal) = (Idem::open(url).unwrap(), Journal::open(journal));
     let mut results = (0..1000).map(|_| kills::call(&idem, &journal, 0));
     results.find_map(Result::ok).expect("the key never had a value")
+}
+
+/// Reserves the key of `hold(id = 1)`, and waits to be killed.
+fn hold(url: &str) -> Result<(), idem_core::Error> {
+    let key = idem_core::Key::builder("hold").field("id", &1).build()?;
+    let _held = idem_core::Effect::new(key).store(&Idem::open(url)?).reserve_blocking()?;
+    println!("holding");
+    thread::sleep(Duration::from_mins(1));
+    Ok(())
 }
 
 /// Forks four workers that each open the store and call key 0.

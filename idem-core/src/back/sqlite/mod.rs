@@ -1,6 +1,7 @@
 //! The SQLite store. Any number of processes on one host may share its file.
 
 mod files;
+mod holders;
 mod open;
 mod scan;
 mod table;
@@ -12,12 +13,13 @@ use std::time::{Duration, Instant};
 use rusqlite::Connection;
 
 use self::files::Files;
+use self::holders::Holders;
 pub(super) use self::open::open;
 use self::table::Records;
 use super::rusqlite::{describe, send};
 use super::sql::{Bisection, SMALL_ROW};
 use crate::store::{Applied, Op, Page, REPLY_BYTES, Reply, Scan, Store, StoreError, Verdict, now};
-use crate::tx::Table;
+use crate::tx::{Cell, Table};
 
 const ANY_EXPIRED: &str = "SELECT 1 FROM idem_records WHERE expires_at <= ?1";
 const PURGE: &str = "DELETE FROM idem_records
@@ -29,14 +31,26 @@ const PATIENCE: Duration = Duration::from_millis(4500);
 pub(super) struct Sqlite {
     connection: Connection,
     files: Files,
+    holders: Holders,
 }
 
 impl Sqlite {
     fn apply_one(&self, op: &Op) -> rusqlite::Result<Reply> {
-        let table = Records { file: None };
+        let is_held = op.write.as_ref().is_some_and(|write| write.is_held);
+        let holder = if is_held { self.holders.own(&self.connection) } else { 1 };
+        let table = Records { file: None, holder };
         let statement = table.statement(std::slice::from_ref(op));
-        match table::reply(&statement, send(&self.connection, &statement)?) {
-            Some(reply) => Ok(reply),
+        let mut rows = send(&self.connection, &statement)?;
+        let holder = rows.cells.pop();
+        match table::reply(&statement, rows) {
+            Some(mut reply) => {
+                if let (Applied::Found(Some(row)), Some(Cell::Integer(Some(holder)))) =
+                    (&mut reply.applied, holder)
+                {
+                    row.is_abandoned = self.holders.is_dead(holder);
+                }
+                Ok(reply)
+            }
             None if op.write.is_some() => self.apply_one(&Op::read(op.key)),
             None => Err(rusqlite::Error::InvalidQuery),
         }
@@ -125,7 +139,7 @@ impl Store for Sqlite {
     }
 
     fn scan(&mut self, scan: &Scan) -> Result<Page, StoreError> {
-        scan::page(&self.connection, scan)
+        scan::page(self, scan)
     }
 
     fn purge(&mut self, limit: usize) -> Result<usize, StoreError> {
@@ -156,7 +170,7 @@ impl Store for Sqlite {
     }
 
     fn table(&self) -> Option<Arc<dyn Table>> {
-        Some(Arc::new(Records { file: Some(self.files.path.clone()) }))
+        Some(Arc::new(Records { file: Some(self.files.path.clone()), holder: 1 }))
     }
 }
 

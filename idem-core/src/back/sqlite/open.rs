@@ -35,7 +35,7 @@ pub(in crate::back) fn open(rest: &str, create: Option<bool>) -> Result<Sqlite, 
             StoreError::refused(format!("cannot open `sqlite://{escaped}`: {error}{advice}"))
         })?;
     let files = Files::new(connection.path().map_or(path, PathBuf::from), &connection)?;
-    Ok(Sqlite { connection, files })
+    Ok(Sqlite { holders: super::Holders::new(&files.path), connection, files })
 }
 
 /// Refuses the versions with the WAL-reset bug, in which a checkpoint that races a commit on another

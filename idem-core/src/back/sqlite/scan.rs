@@ -1,17 +1,17 @@
 //! Reading the table a page at a time.
 
-use rusqlite::{Connection, Params};
+use rusqlite::Params;
 
-use super::failure;
+use super::{Sqlite, failure};
 use crate::KeyHash;
 use crate::back::sql::{self, PAGE_BYTES, PAGE_ROWS};
 use crate::store::{Page, Row, Scan, StoreError, now};
 
-const EVERY_ROW: &str = "SELECT version, written_at, data, key, rowid FROM idem_records
+const EVERY_ROW: &str = "SELECT version, written_at, data, key, rowid, unsettled FROM idem_records
     WHERE rowid > ?1 AND rowid <= ?2 ORDER BY rowid LIMIT ?3";
-const BY_KEY: &str = "SELECT version, written_at, data, key, rowid FROM idem_records
+const BY_KEY: &str = "SELECT version, written_at, data, key, rowid, unsettled FROM idem_records
     WHERE key BETWEEN ?1 AND ?2 ORDER BY key LIMIT ?3";
-const UNSETTLED: &str = "SELECT version, written_at, data, key, rowid
+const UNSETTLED: &str = "SELECT version, written_at, data, key, rowid, unsettled
     FROM idem_records INDEXED BY idem_records_unsettled
     WHERE unsettled AND key BETWEEN ?1 AND ?2 ORDER BY key LIMIT ?3";
 const IS_AT: &str = "SELECT 1 FROM idem_records WHERE key = ?1 AND rowid = ?2";
@@ -22,10 +22,10 @@ type Rows = Vec<(KeyHash, Row)>;
 /// The end is fixed at the start, so that a slow reader is not outrun by new rows.
 type Cursor = ([u8; 32], i64, i64, i64);
 
-pub(super) fn page(connection: &Connection, scan: &Scan) -> Result<Page, StoreError> {
+pub(super) fn page(store: &Sqlite, scan: &Scan) -> Result<Page, StoreError> {
     if !scan.unsettled && scan.prefix.is_empty() {
         let cursor = scan.cursor.as_deref().map(rmp_serde::from_slice).transpose();
-        let page = in_file_order(connection, cursor.map_err(StoreError::refused)?);
+        let page = in_file_order(store, cursor.map_err(StoreError::refused)?);
         return page.map_err(failure)?.ok_or_else(|| {
             StoreError::refused(
                 "SQLite: a VACUUM may have moved the records while they were being read. Try again",
@@ -34,16 +34,13 @@ pub(super) fn page(connection: &Connection, scan: &Scan) -> Result<Page, StoreEr
     }
     let (first, last) = sql::bounds(scan)?;
     let statement = if scan.unsettled { UNSETTLED } else { BY_KEY };
-    let (rows, _) =
-        read(connection, statement, (first, last.as_bytes(), PAGE_ROWS)).map_err(failure)?;
+    let (rows, _) = read(store, statement, (first, last.as_bytes(), PAGE_ROWS)).map_err(failure)?;
     Ok(sql::page(now(), rows))
 }
 
 /// In the order of keys, each row would be on another page of the file.
-fn in_file_order(
-    connection: &Connection,
-    cursor: Option<Cursor>,
-) -> rusqlite::Result<Option<Page>> {
+fn in_file_order(store: &Sqlite, cursor: Option<Cursor>) -> rusqlite::Result<Option<Page>> {
+    let connection = &store.connection;
     let _snapshot = connection.unchecked_transaction()?;
     let number = |sql| connection.query_row(sql, [], |row| row.get::<_, i64>(0));
     let schema = number("PRAGMA schema_version")?;
@@ -57,7 +54,7 @@ fn in_file_order(
         }
         Some((_, after, end, _)) => (after, end),
     };
-    let (rows, last) = read(connection, EVERY_ROW, (after, end, PAGE_ROWS))?;
+    let (rows, last) = read(store, EVERY_ROW, (after, end, PAGE_ROWS))?;
     let next = rows.last().zip(last).map(|((key, _), rowid)| (*key.as_bytes(), rowid, end, schema));
     let next = next.and_then(|cursor: Cursor| rmp_serde::to_vec(&cursor).ok());
     Ok(Some(Page::new(now(), rows, next)))
@@ -65,10 +62,11 @@ fn in_file_order(
 
 /// The rows, and the `rowid` of the last.
 fn read(
-    connection: &Connection,
+    store: &Sqlite,
     statement: &str,
     parameters: impl Params,
 ) -> rusqlite::Result<(Rows, Option<i64>)> {
+    let connection = &store.connection;
     let mut statement = connection.prepare_cached(statement)?;
     let mut found = statement.query(parameters)?;
     let (mut rows, mut last, mut bytes) = (Vec::new(), None, 0);
@@ -76,8 +74,9 @@ fn read(
         && let Some(columns) = found.next()?
     {
         let (version, written_at) = (columns.get::<_, [u8; 16]>(0)?, columns.get::<_, i64>(1)?);
-        let row =
+        let mut row =
             Row::new(version.into(), written_at.cast_unsigned(), columns.get::<_, Vec<u8>>(2)?);
+        row.is_abandoned = store.holders.is_dead(columns.get(5)?);
         (bytes, last) = (bytes + row.data.len(), columns.get(4)?);
         rows.push((columns.get::<_, [u8; 32]>(3)?.into(), row));
     }

@@ -6,10 +6,10 @@ use rusqlite::ffi;
 
 use crate::back::sql::{self, ROW};
 use crate::store::{Op, Reply, StoreError, now};
-use crate::tx::{Dialect, Param, Rows, Setting, SqlError, Statement, Table};
+use crate::tx::{Column, Dialect, Param, Rows, Setting, SqlError, Statement, Table};
 
-const READ: &str =
-    "SELECT ?2, version, written_at, data FROM (SELECT 1) LEFT JOIN idem_records ON key = ?1";
+const ROW_AND_HOLDER: &[Column] = &[ROW[0], ROW[1], ROW[2], ROW[3], Column::Integer];
+const READ: &str = "SELECT ?2, version, written_at, data, unsettled FROM (SELECT 1) LEFT JOIN idem_records ON key = ?1";
 /// Returns nothing on a connection to another file, even a copy of this one.
 const READ_IF_HERE: &str = "SELECT ?2, version, written_at, data
     FROM pragma_database_list LEFT JOIN idem_records ON key = ?1
@@ -25,6 +25,8 @@ pub(super) struct Records {
     /// The file that a caller's connection must be on, as SQLite spells it. The store's own
     /// connection needs no such check.
     pub(super) file: Option<PathBuf>,
+    /// What marks a row that this process holds.
+    pub(super) holder: i64,
 }
 
 impl Table for Records {
@@ -42,16 +44,15 @@ impl Table for Records {
             params.extend(
                 self.file.iter().map(|file| Param::bytes(file.as_os_str().as_encoded_bytes())),
             );
-            return Statement::query(
-                if self.file.is_some() { READ_IF_HERE } else { READ },
-                params,
-                ROW,
-            );
+            return match self.file {
+                Some(_) => Statement::query(READ_IF_HERE, params, ROW),
+                None => Statement::query(READ, params, ROW_AND_HOLDER),
+            };
         };
         params.extend([
             Param::bytes(write.version.as_bytes()),
             integer(write.life.map(|life| now + life)),
-            integer(Some(write.unsettled.into())),
+            Param::Integer(Some(if write.is_held { self.holder } else { write.unsettled.into() })),
             Param::bytes(&write.data),
         ]);
         params.extend(write.expected.iter().map(|version| Param::bytes(version.as_bytes())));

@@ -194,7 +194,9 @@ impl Call {
             (_, None) => rules::reserve(prior, request, leasing, token),
         };
         self.revision = self.revision.max(self.expected.map_or(0, Version::revision)) + 1;
-        Op { key, write: Some(draft.fenced(self.expected, Version::new(token, self.revision))) }
+        let mut write = draft.fenced(self.expected, Version::new(token, self.revision));
+        write.is_held = self.probing || self.ending().is_none();
+        Op::write(key, write)
     }
 
     /// Takes the store's answer to `op`. After an error, the same operation may be sent again.

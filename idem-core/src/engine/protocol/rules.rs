@@ -168,6 +168,7 @@ impl Draft {
             version,
             unsettled: self.unsettled,
             life: self.life,
+            is_held: false,
             data: self.data.into(),
         }
     }

@@ -231,8 +231,7 @@ fn erasing_a_done_record_drops_the_hashes_of_its_arguments() {
     let hashes_after_erasing = || {
         let record = bench.record().unwrap();
         let Write { version, data, .. } = edits::erase(&record).fenced(None, record.version());
-        let erased =
-            Record::decode(record.key(), Row { version, written_at: bench.now, data }, bench.now);
+        let erased = Record::decode(record.key(), Row::new(version, bench.now, data), bench.now);
         !erased.unwrap().parts().checks.is_empty()
     };
     assert!(hashes_after_erasing(), "an unsettled record must still refuse another payload");

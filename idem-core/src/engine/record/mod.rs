@@ -78,7 +78,7 @@ struct Inner {
 impl Record {
     #[inline]
     pub(crate) fn decode(key: KeyHash, row: Row, now: Millis) -> Result<Self, StoreError> {
-        let (head, sections) = format::decode(&row.data, row.written_at).map_err(|fault| {
+        let (mut head, sections) = format::decode(&row.data, row.written_at).map_err(|fault| {
             StoreError::refused(match fault {
                 Undecodable::Newer(format) => format!(
                     "the record of key {key} has format {format}, and this idem reads only up to \
@@ -87,6 +87,9 @@ impl Record {
                 Undecodable::Corrupt => format!("the record of key {key} is corrupt"),
             })
         })?;
+        if row.is_abandoned && head.stage == Stage::Running {
+            head.lease = head.lease.min(now.saturating_sub(head.since));
+        }
         Ok(Self(Box::new(Inner { key, version: row.version, now, head, data: row.data, sections })))
     }
 

@@ -41,6 +41,7 @@ fn write(key: KeyHash, expected: Option<Version>, data: &[u8]) -> Op {
     Op {
         key,
         write: Some(Write {
+            is_held: false,
             expected,
             version,
             unsettled: false,
@@ -111,7 +112,7 @@ fn read(store: &mut impl Store, key: KeyHash) -> Applied {
 /// The row that `op` leaves if it wins.
 fn try_put(store: &mut impl Store, op: &Op) -> Option<Row> {
     let (reply, write) = (apply(store, op), op.write.as_ref()?);
-    let row = Row { version: write.version, written_at: reply.now, data: write.data.clone() };
+    let row = write.row(reply.now);
     (reply.applied == Applied::Written).then_some(row)
 }
 

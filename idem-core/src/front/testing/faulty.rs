@@ -67,8 +67,7 @@ impl Faulty {
         {
             let lease = Record::decode(key, row.clone(), now)?.head().lease;
             let Row { version, data, .. } = row;
-            let write =
-                Write { expected: Some(version), version, unsettled: true, life: None, data };
+            let write = Write { unsettled: true, ..Write::new(Some(version), version, data) };
             self.memory.apply_at(&Op { key, write: Some(write) }, now.saturating_sub(lease))?;
         }
         Ok(Reply { now, applied: Applied::Written })
@@ -80,7 +79,7 @@ impl Store for Faulty {
         let mut controls = lock(&self.controls);
         let now = controls.now;
         let Some(write) = &op.write else { return self.memory.apply_at(op, now) };
-        let row = Row { version: write.version, written_at: now, data: write.data.clone() };
+        let row = write.row(now);
         let record = Record::decode(op.key, row, now)?;
         let is_note = record.head().stage == Stage::Released && !record.effect().is_empty();
         let is_own = write.expected.is_some_and(|old| old.token() == write.version.token());

@@ -89,6 +89,9 @@ pub struct Write {
     /// The row may be removed this many milliseconds after the write. `None` keeps the row for
     /// ever, even if the row that it replaces had an expiry.
     pub life: Option<u64>,
+    /// Whether this process holds the key while the row stands. A store that can tell when a process
+    /// has died then reports the row as [abandoned](Row::is_abandoned).
+    pub is_held: bool,
     /// The encoded record.
     pub data: Bytes,
 }
@@ -96,7 +99,7 @@ pub struct Write {
 impl Write {
     /// A write of a settled row that is kept for good.
     pub fn new(expected: Option<Version>, version: Version, data: impl Into<Bytes>) -> Self {
-        Self { expected, version, unsettled: false, life: None, data: data.into() }
+        Self { expected, version, unsettled: false, life: None, is_held: false, data: data.into() }
     }
 
     /// The row that this write leaves, if it is made at `now`. It shares the write's data.
@@ -114,6 +117,9 @@ pub struct Row {
     pub version: Version,
     /// The [`Reply::now`] of its write.
     pub written_at: u64,
+    /// Whether the process that [held](Write::is_held) the row is certainly dead, and not just paused.
+    /// idem then does not wait for its lease to end.
+    pub is_abandoned: bool,
     /// The encoded record.
     pub data: Bytes,
 }
@@ -121,7 +127,7 @@ pub struct Row {
 impl Row {
     /// A row with these parts.
     pub fn new(version: Version, written_at: u64, data: impl Into<Bytes>) -> Self {
-        Self { version, written_at, data: data.into() }
+        Self { version, written_at, is_abandoned: false, data: data.into() }
     }
 }
 
