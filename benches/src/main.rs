@@ -5,9 +5,12 @@ mod floor;
 mod growth;
 mod harness;
 mod http;
+mod link;
+mod network;
 mod peers;
 mod reconcile;
 mod sql;
+mod transactions;
 mod width;
 mod workload;
 
@@ -15,11 +18,17 @@ use std::env;
 use std::sync::Arc;
 
 use crate::harness::{Side, compare};
-use crate::workload::{fresh, idem_on};
+use crate::workload::{fresh, idem_on, server};
 
 fn main() {
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let section = env::args().nth(1).expect("name a section");
+    match section.as_str() {
+        "link" => return link::serve(),
+        "network" => return runtime.block_on(network::report()),
+        "tx" => return runtime.block_on(transactions::report()),
+        _ => {}
+    }
     // Spawned, so that every side's callers and background tasks share the same workers.
     runtime.block_on(runtime.spawn(run(section))).unwrap();
 }
@@ -37,19 +46,35 @@ async fn run(section: String) {
             ];
             compare("memory", &sides, [12_800, 12_800]).await;
         }
-        "redis" => {
+        "redis" | "redis-volatile" => {
+            let (mut title, mut url) = ("Redis", fresh("REDIS"));
+            if section == "redis-volatile" {
+                let mut server = kit_redis::Client::open(server("REDIS")).unwrap();
+                kit_redis::cmd("CONFIG")
+                    .arg(&["SET", "appendonly", "no"])
+                    .exec(&mut server)
+                    .unwrap();
+                (title, url) = ("Redis with no append-only file", url + "&durable=false");
+            }
             let sides = [
-                Side::lasting("idem", idem_on(&fresh("REDIS"))),
-                peers::kit_redis().await,
+                Side::lasting("idem", idem_on(&url)),
+                Side::lasting("idempotency-kit", peers::kit_redis(&server("REDIS")).await),
                 peers::idempotent_redis().await,
                 Side::lasting("floor", floor::redis()),
             ];
-            compare("Redis", &sides, [500, 12_800]).await;
+            compare(title, &sides, [500, 12_800]).await;
+        }
+        "mysql" => {
+            let sides = [
+                Side::lasting("idem", idem_on(&fresh("MYSQL"))),
+                Side::lasting("sqlx", sql::mysql(&server("MYSQL")).await),
+            ];
+            compare("MySQL", &sides, [500, 6_400]).await;
         }
         "postgres" => {
             let sides = [
                 Side::lasting("idem", idem_on(&fresh("POSTGRES"))),
-                sql::sqlx().await,
+                Side::lasting("sqlx", sql::sqlx(&server("POSTGRES")).await),
                 sql::tokio_postgres().await,
                 Side::lasting("floor", floor::postgres()),
             ];

@@ -9,7 +9,7 @@ use idem_core::Idem;
 use idempotency_kit as kit;
 use idempotent::{ExecutionOutcome, IdempotencyKey, IdempotencyStore};
 
-use crate::harness::Side;
+use crate::harness::{Call, Side};
 use crate::workload::{REASON, Receipt, charge, customer, leak, receipt, server};
 
 const DAY: Duration = Duration::from_hours(24);
@@ -51,10 +51,10 @@ pub fn kit_memory() -> Side {
     })
 }
 
-pub async fn kit_redis() -> Side {
-    let client = kit_redis::Client::open(server("REDIS")).unwrap();
+pub async fn kit_redis(url: &str) -> impl Call + use<> {
+    let client = kit_redis::Client::open(url).unwrap();
     let store = leak(kit::RedisStore::new(client.get_connection_manager().await.unwrap()));
-    Side::lasting("idempotency-kit", move |key| with_kit(store, key))
+    move |key| with_kit(store, key)
 }
 
 async fn with_idempotent<S: IdempotencyStore>(store: &S, amount: u64) -> Receipt {
@@ -77,6 +77,24 @@ pub async fn idempotent_redis() -> Side {
     let store =
         leak(idempotent::valkey::ValkeyStore::with_url(server("REDIS")).try_build().await.unwrap());
     Side::lasting("idempotent", move |key| with_idempotent(store, key))
+}
+
+pub async fn agent_effects(url: &str) -> impl Call + use<> {
+    let store = agent_effects_postgres::PostgresStore::connect(url).await.unwrap();
+    let runtime = leak(agent_effects::Runtime::new(store));
+    move |amount| async move {
+        let effect = runtime.effect("charge", crate::sql::key(amount)).input(&(
+            customer(amount),
+            amount,
+            REASON,
+        ));
+        let body = move |_| async move {
+            Ok::<_, agent_effects::EffectFailure>(receipt(customer(amount), amount))
+        };
+        let outcome =
+            effect.kind(agent_effects::EffectKind::IrreversibleWrite).run(body).await.unwrap();
+        assert!(matches!(outcome, agent_effects::EffectOutcome::Committed(_)));
+    }
 }
 
 #[concurrent_cached(max_size = 20_000)]

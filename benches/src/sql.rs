@@ -5,40 +5,53 @@ use std::sync::Mutex;
 
 use tokio::sync::Mutex as AsyncMutex;
 
-use crate::harness::Side;
+use crate::harness::{Call, Side};
 use crate::workload::{REASON, Receipt, customer, leak, receipt, server};
 
-const CREATE: &str = "CREATE TABLE IF NOT EXISTS by_hand (key text PRIMARY KEY, result bytea)";
-const INSERT: &str = "INSERT INTO by_hand VALUES ($1, NULL) ON CONFLICT DO NOTHING";
-const UPDATE: &str = "UPDATE by_hand SET result = $1 WHERE key = $2";
+pub const CREATE: &str = "CREATE TABLE IF NOT EXISTS by_hand (key text PRIMARY KEY, result bytea)";
+pub const INSERT: &str = "INSERT INTO by_hand VALUES ($1, NULL) ON CONFLICT DO NOTHING";
+pub const UPDATE: &str = "UPDATE by_hand SET result = $1 WHERE key = $2";
 const SELECT: &str = "SELECT result FROM by_hand WHERE key = $1";
 
 pub fn key(amount: u64) -> String {
     format!("charge:{}:{amount}:{REASON}", customer(amount))
 }
 
-fn run(amount: u64) -> (Receipt, Vec<u8>) {
+pub fn run(amount: u64) -> (Receipt, Vec<u8>) {
     let receipt = receipt(customer(amount), amount);
     let bytes = serde_json::to_vec(&receipt).unwrap();
     (receipt, bytes)
 }
 
-pub async fn sqlx() -> Side {
-    let pool = leak(sqlx::PgPool::connect(&server("POSTGRES")).await.unwrap());
-    sqlx::query(CREATE).execute(pool).await.unwrap();
-    let call = move |amount| async move {
-        let key = key(amount);
-        if sqlx::query(INSERT).bind(&key).execute(pool).await.unwrap().rows_affected() == 0 {
-            let bytes: Vec<u8> =
-                sqlx::query_scalar(SELECT).bind(&key).fetch_one(pool).await.unwrap();
-            return serde_json::from_slice(&bytes).unwrap();
+macro_rules! with_a_pool {
+    ($name:ident, $pool:ty, $create:expr, $insert:expr, $update:expr, $select:expr) => {
+        pub async fn $name(url: &str) -> impl Call + use<> {
+            let pool = leak(<$pool>::connect(url).await.unwrap());
+            sqlx::query($create).execute(pool).await.unwrap();
+            move |amount| async move {
+                let key = key(amount);
+                if sqlx::query($insert).bind(&key).execute(pool).await.unwrap().rows_affected() == 0
+                {
+                    let bytes: Vec<u8> =
+                        sqlx::query_scalar($select).bind(&key).fetch_one(pool).await.unwrap();
+                    return serde_json::from_slice(&bytes).unwrap();
+                }
+                let (receipt, bytes) = run(amount);
+                sqlx::query($update).bind(bytes).bind(&key).execute(pool).await.unwrap();
+                receipt
+            }
         }
-        let (receipt, bytes) = run(amount);
-        sqlx::query(UPDATE).bind(bytes).bind(&key).execute(pool).await.unwrap();
-        receipt
     };
-    Side::lasting("sqlx", call)
 }
+with_a_pool!(sqlx, sqlx::PgPool, CREATE, INSERT, UPDATE, SELECT);
+with_a_pool!(
+    mysql,
+    sqlx::MySqlPool,
+    "CREATE TABLE IF NOT EXISTS by_hand (id varbinary(255) PRIMARY KEY, result blob)",
+    "INSERT IGNORE INTO by_hand VALUES (?, NULL)",
+    "UPDATE by_hand SET result = ? WHERE id = ?",
+    "SELECT result FROM by_hand WHERE id = ?"
+);
 
 /// A connection for each caller, with its statements prepared.
 pub async fn tokio_postgres() -> Side {

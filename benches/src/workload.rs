@@ -60,11 +60,15 @@ pub fn idem_on(url: &str) -> impl Call + use<> {
 /// No side uses TLS.
 pub fn server(name: &str) -> String {
     let url = env::var(format!("IDEM_TEST_{name}")).expect("run benches/run");
-    if name == "POSTGRES" { url + "?sslmode=disable" } else { url }
+    match name {
+        "POSTGRES" | "PGBOUNCER" => url + "?sslmode=disable",
+        "MYSQL" => url + "?ssl-mode=disabled",
+        _ => url,
+    }
 }
 
 /// The URL of an empty store on that server.
 pub fn fresh(name: &str) -> String {
-    let parameter = if name == "POSTGRES" { "&table" } else { "?prefix" };
+    let parameter = if name == "REDIS" { "?prefix" } else { "&table" };
     format!("{}{parameter}=idem{}", server(name), new_keys(1).start)
 }
