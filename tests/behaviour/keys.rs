@@ -87,6 +87,15 @@ fn a_blanket_trait_in_scope_does_not_hijack_the_key_or_the_options() {
         }
     }
     impl<T> Redact for T {}
+    #[expect(dead_code, reason = "the expansion must not call these")]
+    trait Greedy: Sized {
+        fn reserve(self) {}
+        fn body(self) {}
+        fn codec(self) {}
+        fn lift(self) {}
+        fn failure(self) {}
+    }
+    impl<T> Greedy for T {}
     #[idempotent(key = fields(card), redact(card), store = support::memory())]
     fn mask(card: &str) -> Result<String, Fail> {
         Ok(card.redacted())

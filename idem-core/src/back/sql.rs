@@ -24,7 +24,7 @@ pub(super) const CONNECTIONS: usize = 4;
 /// A connection is closed once it has been unused for this long, or up to twice as long. Some
 /// databases do not scale to zero while they have one.
 #[cfg(any(feature = "postgres", feature = "mysql"))]
-pub(super) const IDLE: std::time::Duration = std::time::Duration::from_mins(1);
+pub(super) const IDLE: std::time::Duration = std::time::Duration::from_secs(60);
 
 /// What a statement on one key returns: the time, then the row's version, time of writing and data.
 #[cfg(any(feature = "sqlite", feature = "mysql"))]

@@ -18,5 +18,6 @@ pub(crate) mod record;
 mod simulation;
 pub(crate) mod sync;
 pub(crate) mod telemetry;
+mod text;
 pub(crate) mod time;
 pub(crate) mod value;

@@ -9,6 +9,17 @@ use crate::engine::error::{Error, ErrorKind};
 use crate::engine::key::Key;
 use crate::store::StoreError;
 
+/// Each version of `metrics` has its own global recorder, and the application installs only one.
+macro_rules! measure {
+    ($($kind:ident!$arguments:tt.$method:ident($value:expr);)*) => {
+        #[cfg(feature = "metrics")]
+        {$(
+            metrics::$kind!$arguments.$method($value);
+            metrics_0_24::$kind!$arguments.$method($value);
+        )*}
+    };
+}
+
 /// Where another crate turns on tracing's `log` feature, even a disabled span is costly to make and
 /// to record to. Hence the tests here and below.
 #[inline]
@@ -27,9 +38,9 @@ pub(crate) fn outcome(span: &Span, key: &Key, outcome: &'static str, attempt: u3
         span.record("outcome", outcome).record("attempt", attempt);
     }
     tracing::debug!(target: "idem", parent: span, effect = key.effect(), %key, outcome, attempt, "call ended");
-    #[cfg(feature = "metrics")]
-    metrics::counter!("idem_calls_total", "effect" => key.effect().to_owned(), "outcome" => outcome)
-        .increment(1);
+    measure! {
+        counter!("idem_calls_total", "effect" => key.effect().to_owned(), "outcome" => outcome).increment(1);
+    }
 }
 
 pub(crate) fn refused(span: &Span, key: &Key, error: &Error) {
@@ -82,10 +93,9 @@ pub(crate) fn not_listed(cause: &Error) {
 /// How many doubts an effect has, and the age of the oldest.
 #[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
 pub(crate) fn doubts(effect: &str, count: u32, oldest: Duration) {
-    #[cfg(feature = "metrics")]
-    {
-        metrics::gauge!("idem_doubts", "effect" => effect.to_owned()).set(count);
-        metrics::gauge!("idem_oldest_doubt_seconds", "effect" => effect.to_owned()).set(oldest);
+    measure! {
+        gauge!("idem_doubts", "effect" => effect.to_owned()).set(count);
+        gauge!("idem_oldest_doubt_seconds", "effect" => effect.to_owned()).set(oldest);
     }
 }
 
@@ -95,9 +105,8 @@ pub(crate) fn lost(cause: &StoreError) {
 
 #[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
 pub(crate) fn batch(size: usize, start: Instant) {
-    #[cfg(feature = "metrics")]
-    {
-        metrics::histogram!("idem_store_seconds").record(start.elapsed());
-        metrics::histogram!("idem_batch_size").record(u32::try_from(size).unwrap_or(u32::MAX));
+    measure! {
+        histogram!("idem_store_seconds").record(start.elapsed());
+        histogram!("idem_batch_size").record(u32::try_from(size).unwrap_or(u32::MAX));
     }
 }

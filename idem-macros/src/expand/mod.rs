@@ -199,7 +199,7 @@ impl<'a> Expansion<'a> {
         let Some(detach) = self.options.given("detach") else { return steps };
         let detach = Ident::new("detach", at(detach.span()));
         quote! {
-            let __idem_detacher = __idem_call.detacher()?;
+            let __idem_detacher = #private::Run::detacher(&__idem_call)?;
             __idem_detacher.#detach(async move { #steps }).await
         }
     }

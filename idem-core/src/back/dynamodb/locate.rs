@@ -16,7 +16,7 @@ use super::item::{self, KEY, TTL};
 use crate::store::StoreError;
 
 /// How long a new table may take to become active.
-const CREATION: Duration = Duration::from_mins(1);
+const CREATION: Duration = Duration::from_secs(60);
 
 /// The key of an item whose `format` names a later layout. A table without it has the first, so a
 /// table that infrastructure code has made needs nothing put in it.

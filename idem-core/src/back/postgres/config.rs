@@ -93,7 +93,7 @@ impl Settings {
             is_pooled,
             table: parameters.0.remove("table").unwrap_or_else(|| "idem_records".into()),
             address: format!("{}:{}", parameters.0["host"].escape_debug(), parameters.0["port"]),
-            patience: patience.clamp(super::TIMEOUT, Duration::from_mins(5)),
+            patience: patience.clamp(super::TIMEOUT, Duration::from_secs(5 * 60)),
             config,
         })
     }

@@ -29,7 +29,7 @@ const NAME: &str = "idem.catalogue";
 static KEY: LazyLock<KeyHash> = LazyLock::new(|| KeyHash::of(&[NAME.as_bytes()]));
 
 /// How long a shape is taken to have records, once one was found. It spares each refused call a scan.
-const TRUST_A_SCAN: Duration = Duration::from_mins(1);
+const TRUST_A_SCAN: Duration = Duration::from_secs(60);
 
 /// The catalogue as it was read.
 pub(crate) struct Listing {

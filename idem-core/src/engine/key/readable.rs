@@ -9,6 +9,7 @@ use serde_json::value::RawValue;
 
 use super::utf8;
 use crate::KeyHash;
+use crate::engine::text::start_of;
 
 /// The most bytes that the readable fields take.
 const LIMIT: usize = 1024;
@@ -98,7 +99,7 @@ fn abridge(object: String) -> String {
         if member.len() >= room {
             // Quoting JSON text at most doubles it.
             let share = (room / (fields.len() - index)).saturating_sub(name.len() + 8) / 2;
-            let start = &json[..json.floor_char_boundary(share)];
+            let start = start_of(json, share);
             member = format!("{name}:{}", quote(&format!("{start}…")));
         }
         let Some(rest) = room.checked_sub(member.len() + 1) else { break };

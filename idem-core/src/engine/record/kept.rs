@@ -4,6 +4,7 @@
 use serde::ser::{Serialize, Serializer};
 
 use crate::KeyHash;
+use crate::engine::text::start_of;
 use crate::engine::time::Millis;
 use crate::engine::value::{self, Encoding, Value};
 
@@ -61,7 +62,7 @@ impl Kept {
     }
 
     pub(crate) fn set_error(&mut self, text: &str) {
-        self.error = text[..text.floor_char_boundary(MAX_ERROR)].into();
+        self.error = start_of(text, MAX_ERROR).into();
     }
 
     /// Counts one try by a reconciler.

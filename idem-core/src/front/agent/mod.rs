@@ -100,7 +100,7 @@ impl Guard {
     /// `scope` names the account, so that one never gets another's result. With an empty one, every
     /// call is refused. `on_error` says whether a tool that fails may have acted.
     pub fn new(idem: Idem, scope: impl AsRef<str>, on_error: OnError) -> Self {
-        let (scope, ttl) = (scope.as_ref().into(), Duration::from_hours(24));
+        let (scope, ttl) = (scope.as_ref().into(), Duration::from_secs(24 * 3600));
         Self {
             idem,
             scope,

@@ -74,6 +74,15 @@ pub struct Types<R, T, E> {
     pub give: fn(Result<T, E>) -> R,
 }
 
+// Its methods take it by value. Otherwise a blanket trait's method of the same name could be found first.
+impl<R, T, E> Copy for Types<R, T, E> {}
+
+impl<R, T, E> Clone for Types<R, T, E> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
 /// The types of a function that returns `R`.
 #[must_use]
 pub fn types<R: Returns<T, E>, T, E>() -> Types<R, T, E> {
@@ -84,7 +93,7 @@ pub fn types<R: Returns<T, E>, T, E>() -> Types<R, T, E> {
 impl<R, T, E> Types<R, T, E> {
     /// How to store and replay the value.
     #[must_use]
-    pub fn codec(&self) -> Codec<T>
+    pub fn codec(self) -> Codec<T>
     where
         T: Storable,
     {
@@ -93,18 +102,18 @@ impl<R, T, E> Types<R, T, E> {
 
     /// The `with` option.
     #[must_use]
-    pub fn codec_with<W: With<T>>(&self) -> Codec<T> {
+    pub fn codec_with<W: With<T>>(self) -> Codec<T> {
         Codec::with::<W>()
     }
 
     /// The `map_err` option.
-    pub fn lift_with(&self, map_err: fn(Error) -> E) -> fn(Error) -> E {
+    pub fn lift_with(self, map_err: fn(Error) -> E) -> fn(Error) -> E {
         map_err
     }
 
     /// How to report a refusal.
     #[must_use]
-    pub fn lift(&self) -> fn(Error) -> E
+    pub fn lift(self) -> fn(Error) -> E
     where
         E: FromIdem,
     {
@@ -113,7 +122,7 @@ impl<R, T, E> Types<R, T, E> {
 
     /// The error's own [`Failure`].
     #[must_use]
-    pub fn failure(&self) -> fn(&E) -> bool
+    pub fn failure(self) -> fn(&E) -> bool
     where
         E: Failure,
     {
@@ -122,7 +131,7 @@ impl<R, T, E> Types<R, T, E> {
 
     /// How to get the text of an error, for `resume`.
     #[must_use]
-    pub fn describe(&self) -> Describe<E>
+    pub fn describe(self) -> Describe<E>
     where
         E: Display,
     {
@@ -131,12 +140,12 @@ impl<R, T, E> Types<R, T, E> {
 
     /// Always `None`. Returning it tells `?` in a `recover` expression what type to give.
     #[must_use]
-    pub fn no_answer(&self) -> Option<Result<Option<T>, E>> {
+    pub fn no_answer(self) -> Option<Result<Option<T>, E>> {
         None
     }
 
     /// The `on_error` option.
-    pub fn doubt_if<J: FnOnce(&E) -> bool>(&self, judge: J) -> J {
+    pub fn doubt_if<J: FnOnce(&E) -> bool>(self, judge: J) -> J {
         judge
     }
 }

@@ -66,7 +66,7 @@ impl<R> IdempotencyLayer<R> {
             has_idempotent_steps: false,
             stores_client_errors: false,
             on_error,
-            ttl: Duration::from_hours(24),
+            ttl: Duration::from_secs(24 * 3600),
             wait: Duration::ZERO,
             rerun_within: None,
             allow_keyless: false,

@@ -1,5 +1,7 @@
 //! Counters and histograms. The recorder is global, so this is a process of its own.
 
+mod older;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
