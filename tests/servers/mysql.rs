@@ -165,7 +165,8 @@ fn a_batch_is_one_round_trip() {
     let mut store = store::open(&proxy.url).unwrap();
     store.apply_batch(&[1, 2].map(insert));
     let before = proxy.requests();
-    let applied = outcomes(&mut store, &[update(1), insert(2), insert(3), update(4)]);
+    let applied =
+        outcomes(&mut store, &[update(1), insert(2), insert(3), Op::read([4; 32].into())]);
     let written = Some(Applied::Written);
     assert_eq!(
         [&applied[0], &applied[2], &applied[3]],

@@ -12,8 +12,8 @@ use crate::KeyHash;
 use crate::back::sql::SCHEMA;
 use crate::store::{Applied, Op, Reply, Row, StoreError, Write};
 
-/// How many results a script has before its commit.
-pub(super) const RESULTS: usize = 2;
+/// Nothing was written, and the row was not read.
+pub(super) const UNREAD: Applied = Applied::Deferred(0);
 
 type Writes<'a> = Vec<(&'a KeyHash, &'a Write)>;
 
@@ -30,23 +30,40 @@ impl<'a> Batch<'a> {
         Self { ops, inserts, updates }
     }
 
+    /// The keys to read. An update is nearly always made, so it is not worth a read first.
+    fn reads(&self) -> impl Iterator<Item = &'a KeyHash> {
+        self.ops.iter().filter(|op| !is_update(op)).map(|op| &op.key)
+    }
+
+    /// How many results the script has before its commit.
+    pub(super) fn results(&self) -> usize {
+        1 + usize::from(self.reads().next().is_some())
+    }
+
     /// The script reads what is committed, and then makes those writes that need not wait. A row of
     /// over `allowance` bytes gives only its size.
     pub(super) fn script(&self, table: &str, is_durable: bool, allowance: usize) -> String {
         let durable = if is_durable { DURABLE } else { "1" };
-        let keys = list(self.ops, |op| hex(op.key.as_bytes()));
         let mut script = format!(
             "SELECT {NOW}, (SELECT MAX(format) = {SCHEMA} FROM `{table}_meta`), {durable}, '', '' \
-             INTO @now, @known, @durable, @taken, @free; \
-             SELECT {} FROM `{table}` FORCE INDEX (PRIMARY) WHERE key_hash IN ({keys}); ",
-            columns(allowance)
+             INTO @now, @known, @durable, @taken, @free; "
         );
+        let keys = list(self.reads(), |key| hex(key.as_bytes()));
+        if !keys.is_empty() {
+            let _ = write!(
+                script,
+                "SELECT {} FROM `{table}` FORCE INDEX (PRIMARY) WHERE key_hash IN ({keys}); ",
+                columns(allowance)
+            );
+        }
         let status = "SELECT @now, @known, @durable, @taken, @free";
         if self.inserts.is_empty() && self.updates.is_empty() {
             return script + status;
         }
-        script += "SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED; START TRANSACTION; ";
-        if !self.inserts.is_empty() {
+        if self.inserts.is_empty() {
+            script += "START TRANSACTION; ";
+        } else {
+            script += "SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED; START TRANSACTION; ";
             script += &self.insert(table);
         }
         if !self.updates.is_empty() {
@@ -106,13 +123,13 @@ impl<'a> Batch<'a> {
         )
     }
 
-    /// One reply for each operation. A row over the allowance is [`Applied::Deferred`].
-    pub(super) fn replies(&self, results: &Results) -> Result<Vec<Reply>, StoreError> {
+    /// One reply for each operation. A row over the allowance is [`Applied::Deferred`], and an update
+    /// that was not made is [`UNREAD`].
+    pub(super) fn replies(&self, mut results: Results) -> Result<Vec<Reply>, StoreError> {
         let unreadable = |fault: Fault| super::table::failure(&fault.into());
-        let (Some(rows), Some([status])) = (results.first(), results.get(1).map(Vec::as_slice))
-        else {
-            return Err(unreadable(malformed()));
-        };
+        let status = results.pop().and_then(|mut rows| rows.pop());
+        let status = status.ok_or_else(|| unreadable(malformed()))?;
+        let rows = results.pop().unwrap_or_default();
         let now = status.number(0).ok_or_else(|| unreadable(malformed()))?;
         if !status.is_true(1) {
             return Err(StoreError::lost("its meta table was emptied, or now has another format"));
@@ -131,10 +148,15 @@ impl<'a> Batch<'a> {
             met.extend(made.map(|(_, (key, _))| (**key, Applied::Written)));
         }
         let reply = |op: &Op| {
-            Reply::new(now, met.remove(&op.key).unwrap_or(Applied::Found(None))).explaining(op)
+            let otherwise = if is_update(op) { UNREAD } else { Applied::Found(None) };
+            Reply::new(now, met.remove(&op.key).unwrap_or(otherwise)).explaining(op)
         };
         Ok(self.ops.iter().map(reply).collect())
     }
+}
+
+fn is_update(op: &Op) -> bool {
+    op.write.as_ref().is_some_and(|write| write.expected.is_some())
 }
 
 /// What [`found`] reads.

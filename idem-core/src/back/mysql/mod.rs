@@ -13,11 +13,13 @@ use std::time::{Duration, Instant};
 
 use tokio::time::timeout;
 
-use self::batch::{Batch, columns, found, hex};
+use self::batch::{Batch, UNREAD, columns, found, hex};
 use self::config::Settings;
 pub use self::locate::schema;
 use self::pool::{Failure, Pool};
-use self::table::{ER_DUP_ENTRY, ER_LOCK_DEADLOCK, ER_LOCK_WAIT_TIMEOUT, NOW, Records};
+use self::table::{
+    ER_DUP_ENTRY, ER_LOCK_DEADLOCK, ER_LOCK_WAIT_TIMEOUT, ER_NET_PACKET_TOO_LARGE, NOW, Records,
+};
 use self::wire::{Values, malformed};
 use super::open::{Options, block_on};
 use super::sql::{self, Bisection, CONNECTIONS, PAGE_BYTES, PAGE_ROWS, SCHEMA, SMALL_ROW};
@@ -34,6 +36,8 @@ const OVERHEAD: usize = 64 << 10;
 
 /// An allowance that every row is within.
 const WHOLE: usize = u32::MAX as usize;
+
+type Replies = Vec<Result<Reply, StoreError>>;
 
 pub(super) struct MySql {
     pool: Pool,
@@ -71,21 +75,36 @@ impl MySql {
         let script = batch.script(&self.table, self.is_durable, allowance);
         if script.len() >= self.packet {
             let error = StoreError::refused("the record is over MySQL's `max_allowed_packet`");
-            return Err(Failure { number: Some(TOO_LARGE), ..error.into() });
+            return Err(Failure { number: Some(ER_NET_PACKET_TOO_LARGE), ..error.into() });
         }
         let results = self.pool.run(&script, bytes).await.map_err(|failure| {
-            let is_at_commit = failure.results == batch::RESULTS;
+            let is_at_commit = failure.results == batch.results();
             if is_at_commit { StoreError::unknown(failure.error).into() } else { failure }
         })?;
-        let replies = batch.replies(&results)?;
+        let replies = batch.replies(results)?;
         replies.first().inspect(|reply| self.records.observe_clock(reply.now));
         Ok(replies)
     }
 
-    /// Applies `ops` in one transaction. Each row gets an equal share of the reply, and a second
+    /// Applies `ops` in one transaction. Each row gets an equal share of the reply, and another
     /// round trip reads as many of the larger ones as there is room for.
     async fn transact(&self, ops: &[Op]) -> Result<Vec<Reply>, Failure> {
-        let mut replies = self.send(ops, SMALL_ROW.max(REPLY_BYTES / ops.len()), 0).await?;
+        let share = SMALL_ROW.max(REPLY_BYTES / ops.len());
+        let mut replies = self.send(ops, share, 0).await?;
+        let unread: Vec<_> = (0..ops.len()).filter(|at| replies[*at].applied == UNREAD).collect();
+        let read = async |which: Vec<usize>, replies: &mut [Reply], allowance, bytes| {
+            if !which.is_empty() {
+                let reads: Vec<_> = which.iter().map(|at| Op::read(ops[*at].key)).collect();
+                // The others are committed, so a failure is no longer a refusal of the whole batch.
+                let rows = self.send(&reads, allowance, bytes).await;
+                let rows = rows.map_err(|failure| StoreError::unknown(failure.error))?;
+                for (at, row) in which.into_iter().zip(rows) {
+                    replies[at] = row.explaining(&ops[at]);
+                }
+            }
+            Ok::<_, StoreError>(())
+        };
+        read(unread, &mut replies, share, 0).await?;
         let (mut large, mut bytes) = (Vec::new(), 0);
         for (at, reply) in replies.iter().enumerate() {
             if let (Applied::Deferred(size), true) = (&reply.applied, bytes < REPLY_BYTES) {
@@ -93,15 +112,7 @@ impl MySql {
                 bytes += size;
             }
         }
-        if !large.is_empty() {
-            let reads: Vec<_> = large.iter().map(|at| Op::read(ops[*at].key)).collect();
-            // The others are committed, so a failure now is no longer a refusal of the whole batch.
-            let rows = self.send(&reads, WHOLE, bytes).await;
-            let rows = rows.map_err(|failure| StoreError::unknown(failure.error))?;
-            for (at, row) in large.into_iter().zip(rows) {
-                replies[at] = row.explaining(&ops[at]);
-            }
-        }
+        read(large, &mut replies, WHOLE, bytes).await?;
         Ok(replies)
     }
 
@@ -166,11 +177,6 @@ impl MySql {
     }
 }
 
-type Replies = Vec<Result<Reply, StoreError>>;
-
-/// `ER_NET_PACKET_TOO_LARGE`.
-const TOO_LARGE: u16 = 1153;
-
 impl AsyncStore for MySql {
     async fn apply(&self, ops: &[Op]) -> Replies {
         let mut parts = Bisection::new(ops.len());
@@ -197,8 +203,15 @@ impl AsyncStore for MySql {
                 // The numbers are a full table, data that is too long, a trigger's signal, and the
                 // two servers' failed checks.
                 Some(
-                    ER_DUP_ENTRY | ER_LOCK_WAIT_TIMEOUT | ER_LOCK_DEADLOCK | TOO_LARGE | 1114
-                    | 1406 | 1644 | 3819 | 4025,
+                    ER_DUP_ENTRY
+                    | ER_LOCK_WAIT_TIMEOUT
+                    | ER_LOCK_DEADLOCK
+                    | ER_NET_PACKET_TOO_LARGE
+                    | 1114
+                    | 1406
+                    | 1644
+                    | 3819
+                    | 4025,
                 ) => parts.split(part, error),
                 _ => parts.abandon(&part, &error),
             }

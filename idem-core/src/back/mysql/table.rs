@@ -26,6 +26,7 @@ pub(super) const AT_ONCE: &str = "SET STATEMENT innodb_lock_wait_timeout = 0 FOR
 const ER_NO_DB_ERROR: u16 = 1046;
 pub(super) const ER_DUP_ENTRY: u16 = 1062;
 pub(super) const ER_NO_SUCH_TABLE: u16 = 1146;
+pub(super) const ER_NET_PACKET_TOO_LARGE: u16 = 1153;
 pub(super) const ER_LOCK_WAIT_TIMEOUT: u16 = 1205;
 pub(super) const ER_LOCK_DEADLOCK: u16 = 1213;
 const ER_CHECKREAD: u16 = 1020;
