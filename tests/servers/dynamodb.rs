@@ -9,7 +9,7 @@ use aws_sdk_dynamodb::config::retry::RetryConfig;
 use aws_sdk_dynamodb::config::{BehaviorVersion, Credentials, Region};
 use idem_core::admin::Filter;
 use idem_core::store::{self, Applied, Op, Options, Verdict, Write};
-use idem_core::{Effect, ErrorKind, Idem, Key};
+use idem_core::{Effect, ErrorKind, Idem, Key, State};
 use serde_json::{Value, json};
 use support::loss::Survivor;
 use support::{Fail, Ledger, assert_says, fixture, fresh_store, insert, kind, refusal};
@@ -133,6 +133,33 @@ fn every_read_is_consistent_every_write_conditional_and_none_outlives_its_call()
 }
 
 #[test]
+fn doubts_are_listed_through_the_index_if_there_is_one_and_never_from_its_stale_entries() {
+    for is_indexed in [true, false] {
+        let url = fresh_store("DYNAMODB");
+        if !is_indexed {
+            create(&url, "key_hash");
+        }
+        let settled = Key::builder("effect").field("id", &1).build().unwrap().hash().to_string();
+        let (url, requests) = watch(&intercept(&url, move |_, request, pass_on| {
+            let mut answer = pass_on();
+            if request["IndexName"].is_string() {
+                let stale = json!({ "key_hash": { "S": settled }, "unsettled": { "S": settled } });
+                answer.body["Items"].as_array_mut().unwrap().push(stale);
+            }
+            answer
+        }));
+        let idem = Idem::open(url).unwrap();
+        effect(&idem, 1).run(|_| Ok::<_, Fail>(())).unwrap();
+        effect(&idem, 2).run::<(), _>(|_| Err(Fail::Timeout)).unwrap_err();
+        let doubts = idem.list(Filter::default().state(State::InDoubt));
+        assert_eq!(doubts.map(Result::unwrap).count(), 1);
+        let requests = requests.lock().unwrap();
+        let scan = requests.iter().find(|(operation, _)| operation == "Scan").unwrap();
+        assert_eq!(scan.1["IndexName"].is_string(), is_indexed);
+    }
+}
+
+#[test]
 fn an_expired_item_that_is_still_there_is_absent_and_can_be_erased() {
     let (url, ledger) = (fresh_store("DYNAMODB"), Ledger::default());
     // This table has no time to live, and so keeps every item.
@@ -145,8 +172,8 @@ fn an_expired_item_that_is_still_there_is_absent_and_can_be_erased() {
         thread::sleep(Duration::from_millis(5));
     }
     let key = Key::builder("effect").field("id", &1).build().unwrap().hash();
-    let get = json!({ "Key": { "key_hash": { "S": key.to_string() } } });
-    let item = || execute(&url, "GetItem", get.clone())["Item"].clone();
+    let request = json!({ "Key": { "key_hash": { "S": key.to_string() } } });
+    let item = || execute(&url, "GetItem", request.clone())["Item"].clone();
     let number = |name: &str| item()[name]["N"].as_str().unwrap().parse::<u64>().unwrap();
     assert_eq!(number("ttl"), number("expires_at").div_ceil(1000));
     let read = store::open(&url).unwrap().apply(&Op::read(key)).unwrap();
@@ -172,7 +199,7 @@ fn a_result_too_large_for_an_item_runs_once_and_a_row_too_large_fails_alone() {
         write.life = Some(1 << 40);
         Op::write([byte; 32].into(), write)
     };
-    let ops = [large(1, 400 << 10), large(2, (400 << 10) - 256)];
+    let ops = [large(1, 400 << 10), large(2, (400 << 10) - 512)];
     let [over, within] = store::open(&url).unwrap().apply_batch(&ops).try_into().unwrap();
     assert_says(&over.unwrap_err(), "400 KB");
     assert_eq!(within.unwrap().applied, Applied::Written);

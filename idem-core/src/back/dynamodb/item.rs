@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use aws_sdk_dynamodb::primitives::Blob;
-use aws_sdk_dynamodb::types::AttributeValue::{self, B, Bool, N, S};
+use aws_sdk_dynamodb::types::AttributeValue::{self, B, N, S};
 
 use crate::KeyHash;
 use crate::store::{Row, StoreError, Write};
@@ -13,6 +13,7 @@ pub(super) type Item = HashMap<String, AttributeValue>;
 /// The partition key, in hex.
 pub(super) const KEY: &str = "key_hash";
 pub(super) const VERSION: &str = "version";
+/// The key again, only in an item that is running or in doubt. An index on it has the same name.
 pub(super) const UNSETTLED: &str = "unsettled";
 /// In milliseconds, for idem.
 pub(super) const EXPIRES_AT: &str = "expires_at";
@@ -21,8 +22,8 @@ pub(super) const TTL: &str = "ttl";
 const WRITTEN_AT: &str = "written_at";
 const DATA: &str = "data";
 
-/// An item holds 400 KiB, and its other attributes and their names take under 256 bytes.
-const LARGEST_DATA: usize = (400 << 10) - 256;
+/// An item holds 400 KiB, and its other attributes and their names take under 512 bytes.
+const LARGEST_DATA: usize = (400 << 10) - 512;
 
 pub(super) fn number(number: u64) -> AttributeValue {
     N(number.to_string())
@@ -44,12 +45,12 @@ pub(super) fn encode(key: KeyHash, write: &Write, now: u64) -> Result<Item, Stor
         (KEY, S(key.to_string())),
         (VERSION, binary(write.version.as_bytes())),
         (WRITTEN_AT, number(now)),
-        (UNSETTLED, Bool(write.unsettled)),
         (DATA, binary(&write.data)),
     ];
     let expiry = write.life.map(|life| now.saturating_add(life));
     let expiry = expiry.map(|at| [(EXPIRES_AT, number(at)), (TTL, number(at.div_ceil(1000)))]);
-    let attributes = always.into_iter().chain(expiry.into_iter().flatten());
+    let unsettled = write.unsettled.then(|| (UNSETTLED, S(key.to_string())));
+    let attributes = always.into_iter().chain(unsettled).chain(expiry.into_iter().flatten());
     Ok(attributes.map(|(name, value)| (name.into(), value)).collect())
 }
 

@@ -3,16 +3,18 @@
 use std::time::{Duration, Instant};
 
 use aws_sdk_dynamodb::Client;
-use aws_sdk_dynamodb::error::ProvideErrorMetadata;
+use aws_sdk_dynamodb::error::{BuildError, ProvideErrorMetadata};
+use aws_sdk_dynamodb::operation::create_table::builders::CreateTableFluentBuilder;
 use aws_sdk_dynamodb::types::AttributeValue::S;
 use aws_sdk_dynamodb::types::{
-    AttributeDefinition, BillingMode, KeySchemaElement, KeyType, MultiRegionConsistency,
+    AttributeDefinition, BillingMode, GlobalSecondaryIndex, GlobalSecondaryIndexDescription,
+    IndexStatus, KeySchemaElement, KeyType, MultiRegionConsistency, Projection, ProjectionType,
     ScalarAttributeType, TableDescription, TableStatus, TimeToLiveSpecification,
 };
 use tokio::time::sleep;
 
 use super::failure::failure;
-use super::item::{self, KEY, TTL};
+use super::item::{self, KEY, TTL, UNSETTLED};
 use crate::store::StoreError;
 
 /// How long a new table may take to become active.
@@ -22,7 +24,8 @@ const CREATION: Duration = Duration::from_secs(60);
 /// table that infrastructure code has made needs nothing put in it.
 const FORMAT: &str = "idem.format";
 
-pub(super) async fn locate(client: &Client, table: &str, create: bool) -> Result<(), StoreError> {
+/// Says whether the table has an index of its unsettled items.
+pub(super) async fn locate(client: &Client, table: &str, create: bool) -> Result<bool, StoreError> {
     let (start, mut found) = (Instant::now(), describe(client, table).await?);
     if found.is_none() && !create {
         return Err(StoreError::refused(format!("DynamoDB has no table called `{table}`")));
@@ -49,8 +52,14 @@ pub(super) async fn locate(client: &Client, table: &str, create: bool) -> Result
         Some(item) if item::read_number(&item, "format") != Some(1) => Err(StoreError::refused(
             "the store has a later format, and this idem knows only format 1. Upgrade idem",
         )),
-        _ => Ok(()),
+        _ => Ok(description.global_secondary_indexes().iter().any(is_of_unsettled)),
     }
+}
+
+fn is_of_unsettled(index: &GlobalSecondaryIndexDescription) -> bool {
+    index.index_name() == Some(UNSETTLED)
+        && index.index_status == Some(IndexStatus::Active)
+        && matches!(index.key_schema(), [key] if key.attribute_name == UNSETTLED)
 }
 
 async fn describe(client: &Client, table: &str) -> Result<Option<TableDescription>, StoreError> {
@@ -62,15 +71,7 @@ async fn describe(client: &Client, table: &str) -> Result<Option<TableDescriptio
 
 /// Returns false if another process got there first.
 async fn begin_creating(client: &Client, table: &str) -> Result<bool, StoreError> {
-    let key = KeySchemaElement::builder().attribute_name(KEY).key_type(KeyType::Hash);
-    let text = AttributeDefinition::builder().attribute_name(KEY);
-    let text = text.attribute_type(ScalarAttributeType::S);
-    let create = client
-        .create_table()
-        .table_name(table)
-        .billing_mode(BillingMode::PayPerRequest)
-        .key_schema(key.build().map_err(StoreError::refused)?)
-        .attribute_definitions(text.build().map_err(StoreError::refused)?);
+    let create = creation(client, table).map_err(StoreError::refused)?;
     match create.send().await {
         Ok(_) => Ok(true),
         Err(error) if error.code() == Some("ResourceInUseException") => Ok(false),
@@ -80,6 +81,27 @@ async fn begin_creating(client: &Client, table: &str) -> Result<bool, StoreError
             failure(error)
         ))),
     }
+}
+
+fn creation(client: &Client, table: &str) -> Result<CreateTableFluentBuilder, BuildError> {
+    let key =
+        |name| KeySchemaElement::builder().attribute_name(name).key_type(KeyType::Hash).build();
+    let text = |name| {
+        let attribute = AttributeDefinition::builder().attribute_name(name);
+        attribute.attribute_type(ScalarAttributeType::S).build()
+    };
+    let index = GlobalSecondaryIndex::builder()
+        .index_name(UNSETTLED)
+        .key_schema(key(UNSETTLED)?)
+        .projection(Projection::builder().projection_type(ProjectionType::KeysOnly).build());
+    Ok(client
+        .create_table()
+        .table_name(table)
+        .billing_mode(BillingMode::PayPerRequest)
+        .key_schema(key(KEY)?)
+        .attribute_definitions(text(KEY)?)
+        .attribute_definitions(text(UNSETTLED)?)
+        .global_secondary_indexes(index.build()?))
 }
 
 async fn enable_expiry(client: &Client, table: &str) -> Result<(), StoreError> {

@@ -14,15 +14,16 @@ use aws_sdk_dynamodb::config::retry::RetryConfig;
 use aws_sdk_dynamodb::config::timeout::TimeoutConfig;
 use aws_sdk_dynamodb::error::SdkError;
 use aws_sdk_dynamodb::operation::put_item::PutItemError;
-use aws_sdk_dynamodb::types::AttributeValue::{Bool, S};
+use aws_sdk_dynamodb::types::AttributeValue::S;
 use aws_sdk_dynamodb::types::ReturnValuesOnConditionCheckFailure::AllOld;
-use futures_util::future::join_all;
+use futures_util::future::{join_all, try_join_all};
 
 use self::clock::ClockCheck;
 use self::failure::failure;
-use self::item::{EXPIRES_AT, KEY, UNSETTLED, VERSION};
+use self::item::{EXPIRES_AT, Item, KEY, UNSETTLED, VERSION};
 use super::open::{Options, block_on};
 use super::url::{bad_parameter, parameters};
+use crate::KeyHash;
 use crate::store::{self, AnyStore, AsyncStore, Limits, Op, Page, Reply, Scan, StoreError, Write};
 
 const TIMEOUT: Duration = Duration::from_secs(4);
@@ -30,6 +31,9 @@ const TIMEOUT: Duration = Duration::from_secs(4);
 /// Each operation in flight has a connection of its own, so there are at most 64.
 const BATCH_SIZE: usize = 16;
 const BATCHES_IN_FLIGHT: usize = 4;
+
+/// The items of a page of the index are read at once, as those of a batch are.
+const INDEX_PAGE: i32 = 16;
 
 /// This leaves 16 KiB of an item for the rest of a record.
 const VALUE_SIZE: usize = 384 << 10;
@@ -41,6 +45,8 @@ struct DynamoDb {
     /// For scans, and for finding the table.
     retrying: Client,
     table: String,
+    /// Whether the table has an index of its unsettled items.
+    is_indexed: bool,
 }
 
 pub(super) fn open(rest: &str, options: &Options) -> Result<AnyStore, StoreError> {
@@ -93,20 +99,20 @@ impl Options {
             Client::from_conf(config.retry_config(retries).timeout_config(timeouts).build())
         };
         let retries = RetryConfig::standard().with_initial_backoff(Duration::from_millis(50));
-        let store = DynamoDb {
-            once: with(RetryConfig::disabled()),
-            retrying: with(retries.with_max_attempts(5)),
-            table: table.into(),
-        };
-        block_on(locate::locate(&store.retrying, table, self.create.unwrap_or(true)))?;
-        Ok(AnyStore::new(store))
+        let (once, retrying) = (with(RetryConfig::disabled()), with(retries.with_max_attempts(5)));
+        let is_indexed = block_on(locate::locate(&retrying, table, self.create.unwrap_or(true)))?;
+        Ok(AnyStore::new(DynamoDb { once, retrying, table: table.into(), is_indexed }))
     }
 }
 
 impl DynamoDb {
+    async fn get(&self, client: &Client, key: KeyHash) -> Result<Option<Item>, StoreError> {
+        let get = client.get_item().table_name(&self.table).key(KEY, S(key.to_string()));
+        Ok(Box::pin(get.consistent_read(true).send()).await.map_err(failure)?.item)
+    }
+
     async fn read(&self, op: &Op) -> Result<Reply, StoreError> {
-        let get = self.once.get_item().table_name(&self.table).key(KEY, S(op.key.to_string()));
-        let item = get.consistent_read(true).send().await.map_err(failure)?.item;
+        let item = self.get(&self.once, op.key).await?;
         let now = store::now();
         Ok(Reply::found(now, item::live(item, now)?))
     }
@@ -153,12 +159,14 @@ impl AsyncStore for DynamoDb {
 
     /// It returns expired items too, so that erasing reaches them.
     async fn scan(&self, scan: &Scan) -> Result<Page, StoreError> {
-        let mut request = self.retrying.scan().table_name(&self.table).consistent_read(true);
-        if scan.unsettled {
+        let by_index = scan.unsettled && self.is_indexed;
+        let mut request = self.retrying.scan().table_name(&self.table).consistent_read(!by_index);
+        if by_index {
+            request = request.index_name(UNSETTLED).limit(INDEX_PAGE);
+        } else if scan.unsettled {
             request = request
-                .filter_expression("#unsettled = :true")
-                .expression_attribute_names("#unsettled", UNSETTLED)
-                .expression_attribute_values(":true", Bool(true));
+                .filter_expression("attribute_exists(#unsettled)")
+                .expression_attribute_names("#unsettled", UNSETTLED);
         } else if !scan.prefix.is_empty() {
             request = request
                 .filter_expression("begins_with(#key, :prefix)")
@@ -166,10 +174,20 @@ impl AsyncStore for DynamoDb {
                 .expression_attribute_values(":prefix", S(scan.prefix.clone()));
         }
         if let Some(cursor) = &scan.cursor {
-            request = request.exclusive_start_key(KEY, S(String::from_utf8_lossy(cursor).into()));
+            let key = S(String::from_utf8_lossy(cursor).into());
+            request = request.exclusive_start_key(KEY, key.clone());
+            if by_index {
+                request = request.exclusive_start_key(UNSETTLED, key);
+            }
         }
-        let page = request.send().await.map_err(failure)?;
-        let rows = page.items.into_iter().flatten().filter_map(|item| {
+        let page = Box::pin(request.send()).await.map_err(failure)?;
+        let mut items = page.items.unwrap_or_default();
+        if by_index {
+            // An index lags behind its table, so it only says which items to read.
+            let reads = items.iter().filter_map(item::key).map(|key| self.get(&self.retrying, key));
+            items = try_join_all(reads).await?.into_iter().flatten().collect();
+        }
+        let rows = items.into_iter().filter_map(|item| {
             let key = item::key(&item)?;
             Some(item::decode(item).map(|row| (key, row)))
         });
