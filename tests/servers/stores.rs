@@ -16,7 +16,9 @@ macro_rules! on_each {
 
             #[test]
             fn passes_every_scenario() {
-                support::scenarios::check_all(&fresh_store($server));
+                let url = fresh_store($server);
+                support::scenarios::check_all(&url);
+                support::scenarios::check_catalogue(&url);
             }
 
             #[test]

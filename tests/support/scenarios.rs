@@ -17,6 +17,7 @@ pub fn check_all(url: &str) {
     extreme_ttls_hold(&idem);
     a_takeover_clears_the_old_expiry(&idem);
     hostile_text_stays_text(&idem);
+    a_reconciler_settles_a_doubt(url);
     for lease in [Duration::ZERO, Duration::from_millis(1), Duration::MAX] {
         extreme_leases_hold(&Idem::builder().lease(lease).open(url).unwrap(), lease);
     }
@@ -105,6 +106,40 @@ fn hostile_text_stays_text(idem: &Idem) {
         [false, true].map(|replayed| (replayed, text.to_owned()))
     );
     assert_eq!(idem.list(Filter::default().effect(text).field("id", text)).count(), 1);
+}
+
+#[idempotent(key = fields(id), store = idem, resume, recover = Ok(Some(id)))]
+fn lost(idem: &Idem, id: u32) -> Result<u32, Fail> {
+    Err(Fail::Timeout)
+}
+
+fn a_reconciler_settles_a_doubt(url: &str) {
+    let idem = Idem::builder().lease(Duration::from_millis(100)).open(url).unwrap();
+    assert!(matches!(lost(&idem, 7), Err(Fail::Timeout)));
+    let store = idem.clone();
+    let running = idem.reconciler().resume_blocking("lost", move |(id,)| lost(&store, id)).start();
+    eventually(|| idem.list(Filter::default().effect("lost").state(State::Done)).count() == 1);
+    running.stop();
+    assert_eq!(lost(&idem, 7).unwrap(), 7);
+}
+
+/// Asserts that the catalogue of a durable store refuses a key field that has been renamed. The two
+/// functions have one path, as one function has in two builds.
+pub fn check_catalogue(url: &str) {
+    {
+        #[idempotent(key = fields(id), store = idem)]
+        fn ship(idem: &Idem, id: u32) -> Result<(), Fail> {
+            Ok(())
+        }
+        ship(&Idem::open(url).unwrap(), 7).unwrap();
+    }
+    {
+        #[idempotent(key = fields(order), store = idem)]
+        fn ship(idem: &Idem, order: u32) -> Result<(), Fail> {
+            Ok(())
+        }
+        assert_eq!(kind(ship(&Idem::open(url).unwrap(), 7)), ErrorKind::Changed);
+    }
 }
 
 fn extreme_leases_hold(idem: &Idem, lease: Duration) {
