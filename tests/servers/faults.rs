@@ -55,9 +55,21 @@ fn under_load(url: &str, chaos: impl FnOnce(&dyn Fn()) + Send) -> u64 {
     failed.into_inner()
 }
 
+/// Runs `test` for each server, on a thread that has its name.
+fn at_once(servers: &[&str], test: impl Fn(&str) + Sync) {
+    thread::scope(|scope| {
+        for server in servers {
+            thread::Builder::new()
+                .name((*server).into())
+                .spawn_scoped(scope, || test(server))
+                .unwrap();
+        }
+    });
+}
+
 #[test]
 fn a_server_that_crashes_loses_nothing_and_is_found_again() {
-    for kind in ["postgres", "mysql", "dynamodb", "redis"] {
+    at_once(&["postgres", "mysql", "dynamodb", "redis"], |kind| {
         let server = Server::start(kind);
         if kind == "postgres" {
             // With this, an acknowledged commit can be lost, unless idem raises it for its own.
@@ -72,12 +84,12 @@ fn a_server_that_crashes_loses_nothing_and_is_found_again() {
             }
         });
         assert!(failures > 0);
-    }
+    });
 }
 
 #[test]
 fn connections_that_are_cut_before_or_after_a_write_repeat_nothing() {
-    for server in ["POSTGRES", "PGBOUNCER", "MYSQL", "DYNAMODB", "REDIS"] {
+    at_once(&["POSTGRES", "PGBOUNCER", "MYSQL", "DYNAMODB", "REDIS"], |server| {
         let proxy = Proxy::new(&fresh_store(server));
         under_load(&proxy.url, |await_progress| {
             for mode in [Mode::CutRequest, Mode::CutReply].repeat(15) {
@@ -86,25 +98,21 @@ fn connections_that_are_cut_before_or_after_a_write_repeat_nothing() {
                 await_progress();
             }
         });
-    }
+    });
 }
 
 #[test]
 fn a_server_that_never_answers_fails_calls_in_time() {
-    thread::scope(|scope| {
-        for server in ["POSTGRES", "MYSQL", "DYNAMODB", "REDIS"] {
-            scope.spawn(|| {
-                let proxy = Proxy::new(&fresh_store(server));
-                let failures = under_load(&proxy.url, |_| {
-                    proxy.set(Mode::Swallow);
-                    let start = Instant::now();
-                    support::assert_says(&Idem::open(&proxy.url).unwrap_err(), "did not answer");
-                    assert!(start.elapsed() < Duration::from_secs(5));
-                    thread::sleep(Duration::from_secs(6));
-                    proxy.set(Mode::Forward);
-                });
-                assert!(failures > 0);
-            });
-        }
+    at_once(&["POSTGRES", "MYSQL", "DYNAMODB", "REDIS"], |server| {
+        let proxy = Proxy::new(&fresh_store(server));
+        let failures = under_load(&proxy.url, |_| {
+            proxy.set(Mode::Swallow);
+            let start = Instant::now();
+            support::assert_says(&Idem::open(&proxy.url).unwrap_err(), "did not answer");
+            assert!(start.elapsed() < Duration::from_secs(5));
+            thread::sleep(Duration::from_secs(6));
+            proxy.set(Mode::Forward);
+        });
+        assert!(failures > 0);
     });
 }
