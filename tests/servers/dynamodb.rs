@@ -173,15 +173,15 @@ fn an_expired_item_that_is_still_there_is_absent_and_can_be_erased() {
     }
     let key = Key::builder("effect").field("id", &1).build().unwrap().hash();
     let request = json!({ "Key": { "key_hash": { "S": key.to_string() } } });
-    let item = || execute(&url, "GetItem", request.clone())["Item"].clone();
-    let number = |name: &str| item()[name]["N"].as_str().unwrap().parse::<u64>().unwrap();
+    let stored = || execute(&url, "GetItem", request.clone())["Item"].clone();
+    let number = |name: &str| stored()[name]["N"].as_str().unwrap().parse::<u64>().unwrap();
     assert_eq!(number("ttl"), number("expires_at").div_ceil(1000));
     let read = store::open(&url).unwrap().apply(&Op::read(key)).unwrap();
     assert_eq!(read.applied, Applied::Found(None));
 
-    let before = item();
+    let before = stored();
     assert_eq!(idem.erase(&Filter::default().effect("effect"), drop).unwrap(), 1);
-    assert_ne!(item()["data"], before["data"]);
+    assert_ne!(stored()["data"], before["data"]);
 }
 
 #[test]
