@@ -8,6 +8,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{mem, ptr};
 
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use sea_orm::{
     ConnectionTrait, DatabaseTransaction, DbBackend, DbErr, QueryResult, RuntimeErr, Value,
 };
@@ -42,7 +43,8 @@ impl Transaction<SeaOrm> for &DatabaseTransaction {
             Role::Open => Some(Turn::take(self, statement)?),
             Role::Keep | Role::Undo => Some(Turn::of(self, statement)),
         };
-        let rows = send(self, statement).await.map_err(|error| match error {
+        let sent = Unstoppable(Some(Box::pin(send(self, statement))));
+        let rows = sent.finish().await.map_err(|error| match error {
             DbErr::Exec(RuntimeErr::SqlxError(error))
             | DbErr::Query(RuntimeErr::SqlxError(error)) => describe(&error, self.dialect()),
             error => SqlError::new(None, error.to_string()),
@@ -53,15 +55,33 @@ impl Transaction<SeaOrm> for &DatabaseTransaction {
         Ok(rows)
     }
 
-    /// One poll sends the undo, unless the connection is still waiting for the reply to a statement.
-    /// Only a runtime with other threads can then finish both.
     fn abandon(&mut self, undo: &Statement<'_>) {
-        let (_turn, undo) = (Turn::of(self, undo), self.execute_unprepared(undo.sql));
+        let _turn = Turn::of(self, undo);
+        drop(Unstoppable(Some(self.execute_unprepared(undo.sql))));
+    }
+}
+
+/// A statement that is finished even if it is dropped.
+struct Unstoppable<'a, T>(Option<BoxFuture<'a, T>>);
+
+impl<T> Unstoppable<'_, T> {
+    async fn finish(mut self) -> T {
+        let output = self.0.as_mut().expect("it is taken only below").await;
+        self.0 = None;
+        output
+    }
+}
+
+impl<T> Drop for Unstoppable<'_, T> {
+    /// One poll sends a statement, unless the connection is still waiting for the reply to another. Only
+    /// a runtime with other threads can then finish both.
+    fn drop(&mut self) {
+        let Some(statement) = self.0.take() else { return };
         match Handle::try_current() {
             Ok(runtime) if runtime.runtime_flavor() == RuntimeFlavor::MultiThread => {
-                drop(block_in_place(|| runtime.block_on(undo)));
+                drop(block_in_place(|| runtime.block_on(statement)));
             }
-            Ok(_) => drop(undo.now_or_never()),
+            Ok(_) => drop(statement.now_or_never()),
             // The runtime has gone, so nothing can commit.
             Err(_) => {}
         }

@@ -6,7 +6,7 @@ use sqlx::any::AnyQueryResult;
 use sqlx::database::HasStatementCache;
 use sqlx::pool::PoolConnection;
 use sqlx::{
-    AssertSqlSafe, ColumnIndex, Connection, Database, Decode, Encode, Error, Executor,
+    AssertSqlSafe, ColumnIndex, Connection, Database, Decode, Encode, Error, Execute, Executor,
     IntoArguments, Row, Type,
 };
 use sqlx_core::transaction::TransactionManager;
@@ -89,29 +89,53 @@ where
             }
             role => return end(&mut levels, role == Role::Keep).await.map(|()| Rows::default()),
         }
-        // The caller may be behind a pooler that cannot keep a statement by name. One that has named
-        // any of its own is not.
-        let is_named = levels.0.cached_statements_size() > 0;
-        let query = sqlx::query(AssertSqlSafe(statement.sql)).persistent(is_named);
-        let query = statement.params.iter().fold(query, |query, param| match param {
-            Param::Integer(number) => query.bind(*number),
-            Param::Bytes(bytes) => query.bind(&**bytes),
-        });
-        if statement.columns.is_empty() {
-            return Ok(Rows::new(
-                Vec::new(),
-                query.execute(levels.0).await?.into().rows_affected(),
-            ));
-        }
-        let rows = query.fetch_all(levels.0).await?;
+        let (rows, changed) = if Dialect(DB::NAME) == Dialect::MYSQL {
+            // sqlx loses its place in MySQL's replies if it is dropped while it prepares a statement.
+            run(levels.0, statement, AssertSqlSafe(with_literals(statement))).await?
+        } else {
+            // The caller may be behind a pooler that cannot keep a statement by name. One that has
+            // named any of its own is not.
+            let is_named = levels.0.cached_statements_size() > 0;
+            let query = sqlx::query(AssertSqlSafe(statement.sql)).persistent(is_named);
+            let query = statement.params.iter().fold(query, |query, param| match param {
+                Param::Integer(number) => query.bind(*number),
+                Param::Bytes(bytes) => query.bind(&**bytes),
+            });
+            run(levels.0, statement, query).await?
+        };
         let cells = Cell::read(
             &rows,
             statement.columns,
             |row, index| row.try_get_unchecked(index),
             |row, index| row.try_get_unchecked(index),
         )?;
-        Ok(Rows::new(cells, 0))
+        Ok(Rows::new(cells, changed))
     }
+}
+
+/// Returns the rows, or how many were changed.
+async fn run<'q, DB: Database<QueryResult: Into<AnyQueryResult>>>(
+    connection: &mut DB::Connection,
+    statement: &Statement<'_>,
+    query: impl Execute<'q, DB> + 'q,
+) -> Result<(Vec<DB::Row>, u64), Error>
+where
+    for<'c> &'c mut DB::Connection: Executor<'c, Database = DB>,
+{
+    if statement.columns.is_empty() {
+        return Ok((Vec::new(), connection.execute(query).await?.into().rows_affected()));
+    }
+    Ok((connection.fetch_all(query).await?, 0))
+}
+
+/// MySQL's text of a statement. Its values are digits and hex digits, so they need no quoting.
+fn with_literals(statement: &Statement<'_>) -> String {
+    let literals = statement.params.iter().map(|param| match param {
+        Param::Integer(number) => number.map_or("NULL".into(), |number| number.to_string()),
+        Param::Bytes(bytes) => format!("X'{}'", const_hex::encode(bytes)),
+    });
+    let parts = statement.sql.split('?').zip(literals.chain([String::new()]));
+    parts.fold(String::new(), |text, (sql, literal)| text + sql + &literal)
 }
 
 struct Counted<'c, DB: Database>(&'c mut DB::Connection);

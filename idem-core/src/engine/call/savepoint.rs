@@ -155,6 +155,12 @@ impl<X: Transaction<Via>, Via> Savepoint<X, Via> {
                 format!("ROLLBACK TO SAVEPOINT idem_{depth}; RELEASE SAVEPOINT idem_{depth}")
             }
             Role::Keep => format!("RELEASE SAVEPOINT idem_{depth}"),
+            // MySQL takes a savepoint outside a transaction, and forgets it at once. Releasing it then fails.
+            Role::Open if self.table.dialect() == Dialect::MYSQL => {
+                format!(
+                    "SAVEPOINT idem_{depth}; RELEASE SAVEPOINT idem_{depth}; SAVEPOINT idem_{depth}"
+                )
+            }
             Role::Open | Role::Query => format!("SAVEPOINT idem_{depth}"),
         }
     }

@@ -9,7 +9,7 @@ use std::fmt;
 pub struct Statement<'a> {
     /// What it is for.
     pub role: Role,
-    /// One statement for a [`Role::Query`]. The others may have two, and have no parameters.
+    /// One statement for a [`Role::Query`]. The others may have several, and have no parameters.
     pub sql: &'a str,
     /// The values to bind, in order.
     pub params: Vec<Param<'a>>,
