@@ -96,7 +96,7 @@ fn a_newer_or_corrupt_record_is_refused_and_left_untouched() {
 fn a_url_that_would_make_a_stray_store_is_refused() {
     for (url, cause) in [
         ("effects.db", "unknown scheme"),
-        ("mysql://user:hunter2@host/db", "unknown scheme"),
+        ("mongodb://user:hunter2@127.0.0.1/db", "unknown scheme"),
         ("sqlite://", "names no file"),
         ("sqlite::memory:", "write `memory:`"),
         ("sqlite://effects.db?cache=shared", "the parameter `cache`"),

@@ -204,7 +204,14 @@ pub fn example(name: &str) -> PathBuf {
 }
 
 /// Runs the examples in the README and the manual, which need this package's dependencies.
-#[cfg(all(doctest, feature = "frameworks", feature = "mcp", feature = "postgres"))]
+#[cfg(all(
+    doctest,
+    feature = "dynamodb",
+    feature = "frameworks",
+    feature = "mcp",
+    feature = "mysql",
+    feature = "postgres"
+))]
 #[doc = include_str!("../../README.md")]
 #[path = "../../idem-core/src/manual.rs"]
 mod manual;
