@@ -94,8 +94,9 @@ fn an_absent_standby_fails_calls_in_time_and_leaves_no_backend_behind() {
     assert_eq!((ledger.count(), pay(&idem, &ledger, 0).unwrap()), (0, 1));
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_flood_of_calls_to_a_distant_server_is_served_or_refused_and_none_times_out() {
+#[test]
+fn a_flood_of_calls_to_a_distant_server_is_served_or_refused_and_none_times_out() {
+    let _busy = crate::processors();
     let proxy = Proxy::over(
         Link { one_way: Duration::from_millis(10), ..Link::default() },
         &fresh_store("POSTGRES"),
@@ -105,7 +106,8 @@ async fn a_flood_of_calls_to_a_distant_server_is_served_or_refused_and_none_time
         let ledger = ledger.clone();
         effect(&idem, id).run_async(async move |_| Ok::<_, Fail>(ledger.act("")))
     };
-    let results = (0..100_000).map(call).collect::<JoinSet<_>>().join_all().await;
+    let flood = async { (0..100_000).map(call).collect::<JoinSet<_>>().join_all().await };
+    let results = tokio::runtime::Runtime::new().unwrap().block_on(flood);
     let refusals: Vec<_> = results.into_iter().filter_map(Result::err).collect();
     assert_eq!(ledger.count() + refusals.len(), 100_000);
     assert!(ledger.count() > 1000);

@@ -15,8 +15,16 @@ mod stores;
 mod transactions;
 mod urls;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 use idem_core::{Idem, idempotent};
 use support::{Fail, Ledger};
+
+/// Is held by each test that keeps the processors busy, so that they do not make each other time out.
+fn processors() -> MutexGuard<'static, ()> {
+    static PROCESSORS: Mutex<()> = Mutex::new(());
+    PROCESSORS.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 const WORKER: &str = env!("CARGO_BIN_EXE_worker");
 

@@ -54,7 +54,8 @@ fn send(session: &mut Session, statement: &Statement<'_>) -> sqlx::Result<Rows> 
         return Ok(Rows::new(vec![], runtime.block_on(query.execute(connection))?.rows_affected()));
     }
     let rows = runtime.block_on(query.fetch_all(connection))?;
-    let cells = Cell::read(&rows, statement.columns, Row::try_get, Row::try_get)?;
+    let cells =
+        Cell::read(&rows, statement.columns, |row, at| row.try_get(at), |row, at| row.try_get(at))?;
     Ok(Rows::new(cells, 0))
 }
 

@@ -178,13 +178,19 @@ async fn an_insert_that_races_a_commit_finds_the_winners_row() {
     let mut store = store::open(&url).unwrap();
     let mut rival = PgConnection::connect(&url).await.unwrap();
     let (key, version) = ("01".repeat(32), "09".repeat(16));
+    // The store's statement dawdles after it has looked for the key.
+    execute(
+        &url,
+        "CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(1); RETURN NEW; END';
+         CREATE TRIGGER dawdle BEFORE INSERT ON idem_records FOR EACH ROW WHEN (NEW.written_at > 5) EXECUTE FUNCTION dawdle()",
+    );
     let sql = format!(
         r"BEGIN; INSERT INTO idem_records VALUES ('\x{key}', '\x{version}', 5, NULL, false, '')"
     );
     sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut rival).await.unwrap();
 
     let batch = thread::spawn(move || store.apply_batch(&[insert(1), insert(2)]));
-    let blocked = "SELECT query FROM pg_stat_activity WHERE wait_event = 'transactionid' AND datname = current_database()";
+    let blocked = "SELECT query FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()";
     eventually(|| !execute(&url, blocked).is_empty());
     sqlx::raw_sql("COMMIT").execute(&mut rival).await.unwrap();
     let outcomes: Vec<_> =

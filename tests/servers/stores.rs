@@ -23,6 +23,7 @@ macro_rules! on_each {
 
             #[test]
             fn survives_two_hundred_kills() {
+                let _busy = crate::processors();
                 support::kills::check_kills(crate::WORKER, &fresh_store($server));
             }
 
