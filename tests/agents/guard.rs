@@ -102,7 +102,7 @@ async fn a_doubt_holds_back_the_tools_other_calls_until_one_is_confirmed_or_it_i
     let idem = file.open();
     let send = async |arguments| call(&guard(&idem), &ledger, "send", arguments).await;
     let held = send(json!({ "text": "Hi." })).await;
-    assert_says(&held, r#"Its arguments were {"text":"Hi"}"#);
+    assert_says(&held, r#"is not known: {"text":"Hi"}"#);
     assert_says(&send(json!({ "order": 2, "idem_token": token(&held) })).await, "Nothing was done");
     assert_eq!((send(json!({ "order": 1 })).await.result, ledger.count()), (Some(1.into()), 2));
     assert_eq!(call(&guard(&idem), &ledger, "pay", json!({})).await.result, Some(3.into()));

@@ -19,6 +19,13 @@ fn schema() -> Value {
             "lines": { "type": "array", "items": { "$ref": "#/$defs/Line" } },
             "labels": { "type": "object" },
             "extra": { "type": "object", "properties": {}, "additionalProperties": true },
+            "row": { "type": "object", "properties": {} },
+            "both": { "$ref": "#/$defs/Line", "allOf": [{ "properties": { "size": {} } }] },
+            "due": { "type": "string", "nullable": true },
+            "owner": { "type": ["string", "null"] },
+            "options": { "type": "object", "default": {}, "properties": { "notify": { "default": true } } },
+            "by_sku": { "type": "object", "additionalProperties": { "$ref": "#/$defs/Line" } },
+            "login": { "type": "object", "properties": { "password": { "format": "password" } } },
             "loop": { "$ref": "#/$defs/Loop" },
         },
         "required": ["cents"],
@@ -59,6 +66,9 @@ async fn calls_that_mean_the_same_are_one_effect_in_either_order() {
             json!({ "lines": [{ "sku": "a", "count": "1", "x": 2 }] }),
         ],
         [json!({ "lines": [{ "sku": "a" }] }), json!({ "lines": "[{\"sku\": \"a\"}]" })],
+        [json!({}), json!({ "owner": null })],
+        [json!({}), json!({ "options": { "notify": true } })],
+        [json!({ "by_sku": { "a": {} } }), json!({ "by_sku": { "a": { "count": "1" } } })],
         [json!({ "loop": [[null]] }), json!({ "loop": "[[null]]" })],
     ] {
         assert_eq!(runs([first.clone(), retry.clone()]).await.len(), 1, "{retry}");
@@ -73,6 +83,9 @@ async fn calls_that_the_tool_could_tell_apart_both_run() {
         [json!({}), json!({ "currency": null })],
         [json!({}), json!({ "memo": "" })],
         [json!({}), json!({ "gift": false })],
+        [json!({}), json!({ "options": { "notify": false } })],
+        [json!({ "row": { "a": 1 } }), json!({ "row": { "b": 2 } })],
+        [json!({ "both": { "size": 1 } }), json!({ "both": { "size": 2 } })],
         [json!({ "id": 7 }), json!({ "id": "7" })],
         [json!({ "memo": "40" }), json!({ "memo": "40.0" })],
         [json!({ "labels": {} }), json!({ "labels": { "a": null } })],
@@ -109,4 +122,35 @@ async fn arguments_that_fail_the_schema_are_refused_before_anything_is_reserved(
         assert_says(&reply, fault);
     }
     assert_eq!(idem.list(idem_core::admin::Filter::default()).count(), 0);
+}
+
+#[tokio::test]
+async fn clearing_another_field_is_not_taken_for_a_retry() {
+    let guard = Guard::new(memory(), "ana", OnError::Doubt);
+    let update = async |arguments| {
+        guard
+            .call("update", &schema(), &arguments, async |arguments, _| Ok::<_, String>(arguments))
+            .await
+    };
+    let cleared = json!({ "cents": 1, "due": null });
+    assert_eq!(update(cleared.clone()).await.result, Some(cleared));
+    let other = update(json!({ "cents": 1, "owner": null })).await;
+    assert_eq!(other.result, None);
+    assert_says(&other, "which arguments are null");
+}
+
+#[tokio::test]
+async fn a_rewording_is_shown_every_doubt_and_no_secret() {
+    let guard = Guard::new(memory(), "ana", OnError::Doubt);
+    let send = async |memo: &str, token: &str| {
+        let arguments = json!({ "cents": 1, "memo": memo, "login": { "password": "hunter2" }, "idem_token": token });
+        guard.call("send", &schema(), &arguments, async |_, _| Err("Timed out.")).await
+    };
+    send("Hi", "").await;
+    send("Invoice", &crate::token(&send("Invoice", "").await)).await;
+    let held_back = send("Invoice.", "").await.to_string();
+    assert_eq!(
+        ["\"Hi\"", "\"Invoice\"", "hunter2"].map(|it| held_back.contains(it)),
+        [true, true, false]
+    );
 }

@@ -86,7 +86,13 @@ impl Session {
             (Some("tools/call"), None) => {
                 tracing::warn!(target: "idem", "a tool call with no id was dropped");
             }
-            (Some("tools/list" | "tasks/get" | "tasks/result" | "tasks/cancel"), Some(_)) => {
+            (
+                Some(method @ ("tools/list" | "tasks/get" | "tasks/result" | "tasks/cancel")),
+                Some(_),
+            ) => {
+                if method == "tasks/cancel" {
+                    self.calls.cancel_task(&params.get::<String>("taskId").unwrap_or_default());
+                }
                 let response = self.ask(message.clone());
                 tokio::task::spawn_local(async move {
                     if let Ok(response) = response.await {

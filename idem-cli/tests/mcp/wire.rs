@@ -13,11 +13,11 @@ struct Host(Process, BufReader<ChildStdout>);
 
 impl Host {
     fn start(file: &File, script: &str) -> Self {
-        let line = proxy(
-            file,
-            &["--on-error", "release"],
-            &python(&format!("idem-cli/tests/mcp/{script}.py")),
-        );
+        Self::with(file, script, &["--on-error", "release"])
+    }
+
+    fn with(file: &File, script: &str, options: &[&str]) -> Self {
+        let line = proxy(file, options, &python(&format!("idem-cli/tests/mcp/{script}.py")));
         let mut proxy = Command::new(&line[0]);
         proxy
             .args(&line[1..])
@@ -129,6 +129,10 @@ fn no_digit_is_lost_and_no_message_gets_past_the_guard() {
     for id in ["100000000000000000001", "100000000000000000002", "100000000000000000001"] {
         assert_says(&host.ask(&long(id)), r#"{"wei":98765432109876543210987654321}"#);
     }
+    for id in [r#"{"a":100000000000000000001,"b":1}"#, r#"{ "b": 1, "a": 100000000000000000001 }"#]
+    {
+        assert_says(&host.ask(&long(id)), "wei");
+    }
     assert_says(&host.ask(&long("NaN")), "-32700");
     for line in [format!("\u{feff}{}\r", long("7")), format!("[{}]", long("7"))] {
         assert_says(&host.ask(&line), "wei");
@@ -137,6 +141,63 @@ fn no_digit_is_lost_and_no_message_gets_past_the_guard() {
     assert_says(&host.ask(&unknown), "Unknown tool");
     assert_eq!(
         ledger(&file),
-        ["tools/call 100000000000000000001", "tools/call 100000000000000000002", "tools/call 7"]
+        [
+            "tools/call 100000000000000000001",
+            "tools/call 100000000000000000002",
+            "tools/call {'a': 100000000000000000001, 'b': 1}",
+            "tools/call 7"
+        ]
     );
+}
+
+#[test]
+fn a_protocol_error_frees_the_key_only_if_the_tool_cannot_have_acted() {
+    for (code, runs) in [(-32600, 1), (-32603, 1), (-32042, 2)] {
+        let file = File::new();
+        let mut host = Host::with(&file, "puppet", &["--on-error", "doubt"]);
+        let mut call = act(1, &Value::Null);
+        call["params"]["_meta"]["reply"] =
+            format!(r#""error":{{"code":{code},"message":"no"}}"#).into();
+        host.ask(&call);
+        host.ask(&act(1, &done("paid")));
+        assert_eq!(ledger(&file).len(), runs, "{code}");
+    }
+}
+
+#[test]
+fn a_task_goes_only_to_its_own_call_and_is_in_doubt_if_it_fails_after_a_cancellation() {
+    let file = File::new();
+    let mut host = Host::with(&file, "puppet", &["--on-error", "release", "--key", "act=id"]);
+    let task = json!({ "resultType": "task", "taskId": "a", "status": "working" });
+    let pay = |cents| {
+        request(
+            "tools/call",
+            json!({ "name": "act", "arguments": { "id": 7, "cents": cents } }),
+            &task,
+        )
+    };
+    assert_says(&host.ask(&pay(40)), "taskId");
+    assert_says(&host.ask(&pay(41)), "this one was not run");
+    host.ask(&request("tasks/cancel", json!({ "taskId": "a" }), &json!({})));
+    assert_says(&host.ask(&act(8, &done("paid"))), "the same action in other words");
+    host.ask(&request(
+        "tasks/get",
+        json!({ "taskId": "a" }),
+        &json!({ "taskId": "a", "status": "failed" }),
+    ));
+    assert_says(&host.ask(&pay(40)), "may have happened");
+    assert_eq!(ledger(&file).iter().filter(|line| line.starts_with("tools/call")).count(), 1);
+}
+
+#[test]
+fn a_tool_can_be_left_unguarded_or_given_a_short_life() {
+    for options in [["--unguarded", "act"], ["--ttl", "act=1ms"]] {
+        let file = File::new();
+        let mut host =
+            Host::with(&file, "puppet", &[&["--on-error", "doubt"], &options[..]].concat());
+        host.ask(&act(1, &done("paid")));
+        std::thread::sleep(std::time::Duration::from_millis(20));
+        host.ask(&act(1, &done("paid")));
+        assert_eq!(ledger(&file).len(), 2, "{options:?}");
+    }
 }

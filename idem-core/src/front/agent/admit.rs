@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use serde_json::value::RawValue;
+use serde_json::{Map, Value};
 
 use super::doubts::Running;
 use super::schema::{Arguments, Schema};
@@ -27,6 +28,7 @@ pub(super) enum Admission {
 pub(super) struct Permit {
     pub(super) reservation: Reservation,
     pub(super) running: Running,
+    meaning: Map<String, Value>,
     /// What the tool's own failure means.
     pub(super) on_error: OnError,
 }
@@ -91,7 +93,13 @@ impl<'a> Call<'a> {
         Ok(Self { guard, name, tool, schema, arguments, token })
     }
 
-    pub(super) fn own_key(&self) -> Result<Key, Error> {
+    /// Whether this is the very call that has `permit`.
+    pub(super) fn repeats(&self, permit: &Permit) -> bool {
+        permit.meaning == self.arguments.meaning
+            && self.own_key().is_ok_and(|key| key.hash() == permit.running.0)
+    }
+
+    fn own_key(&self) -> Result<Key, Error> {
         self.key(self.token.again.as_deref())
     }
 
@@ -113,8 +121,11 @@ impl<'a> Call<'a> {
         let Some(doubts) = guard.doubts_before(&key).await? else {
             return Ok(Admission::Refuse(tell::STILL_RUNNING.into()));
         };
-        if let Some(doubt) = doubts.first().filter(|_| token.other != token::other(&key, &doubts)) {
-            return Ok(Admission::Refuse(tell::held_back(doubt, &token.other_than(&key, &doubts))));
+        if !doubts.is_empty() && token.other != token::other(&key, &doubts) {
+            return Ok(Admission::Refuse(tell::held_back(
+                &doubts,
+                &token.other_than(&key, &doubts),
+            )));
         }
 
         let next_token = |met: &Record| {
@@ -124,9 +135,10 @@ impl<'a> Call<'a> {
         let hash = key.hash();
         let error = match self.effect(key).reserve().await {
             Ok(Reserved::Held(reservation)) => {
-                let permit =
-                    Permit { reservation, running: Running::new(hash), on_error: guard.on_error };
-                return Ok(Admission::Run(permit, self.arguments.repaired));
+                let (running, Arguments { repaired, meaning, .. }) =
+                    (Running::new(hash), self.arguments);
+                let permit = Permit { reservation, running, meaning, on_error: guard.on_error };
+                return Ok(Admission::Run(permit, repaired));
             }
             Ok(Reserved::Replay(replay)) => match replay.value() {
                 Ok(result) => {
@@ -168,6 +180,10 @@ impl<'a> Call<'a> {
         if let Some(opposite) = self.tool.undoes.as_ref().or(undone_by.map(|(name, _)| name).min())
         {
             effect = effect.alternates_with(opposite);
+        }
+        // A retry that adds a null is the same call, but one that clears another field is not.
+        if !self.arguments.nulls.is_empty() {
+            effect = effect.check("which arguments are null", &self.arguments.nulls);
         }
         // A name that only one of two calls compares is no difference, so an absent argument is compared too.
         let mut rest = self.arguments.meaning.clone();

@@ -1,6 +1,6 @@
 //! Finds the doubts that a call could be a rewording of.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -16,15 +16,22 @@ const PATIENCE: Duration = Duration::from_secs(12);
 const POLL: Duration = Duration::from_millis(25);
 
 /// The calls that this process is running, which are therefore alive.
-static RUNNING: Mutex<BTreeSet<KeyHash>> = Mutex::new(BTreeSet::new());
+static RUNNING: Mutex<BTreeMap<KeyHash, IsCancelled>> = Mutex::new(BTreeMap::new());
+
+type IsCancelled = Box<dyn Fn() -> bool + Send>;
 
 /// Keeps a call among [`RUNNING`].
 pub(super) struct Running(pub(super) KeyHash);
 
 impl Running {
     pub(super) fn new(key: KeyHash) -> Self {
-        lock(&RUNNING).insert(key);
+        lock(&RUNNING).insert(key, Box::new(|| false));
         Self(key)
+    }
+
+    /// The model never hears how a cancelled call ended, so it counts as a doubt even while it runs.
+    pub(super) fn is_cancelled_if(&self, is_cancelled: impl Fn() -> bool + Send + 'static) {
+        lock(&RUNNING).insert(self.0, Box::new(is_cancelled));
     }
 }
 
@@ -47,9 +54,11 @@ impl Guard {
             let (mut records, mut doubts, mut watched) =
                 (self.idem.list(filter.clone()), Vec::new(), HashMap::new());
             while let Some(record) = records.next_async().await.transpose()? {
-                if record.state() == State::InDoubt {
+                let is_cancelled =
+                    lock(&RUNNING).get(&record.key()).map(|is_cancelled| is_cancelled());
+                if record.state() == State::InDoubt || is_cancelled == Some(true) {
                     doubts.push(record);
-                } else if !lock(&RUNNING).contains(&record.key()) {
+                } else if is_cancelled.is_none() {
                     watched.insert(record.key(), record.revision());
                 }
             }

@@ -3,7 +3,8 @@
 //! Two calls are one effect only where the schema shows that they mean the same. Where a schema is too
 //! intricate to show that, the arguments count as they were written.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ptr;
 
 use jsonschema::Validator;
 use serde_json::value::RawValue;
@@ -18,11 +19,12 @@ const MOST_REFERENCES: usize = 16;
 const MOST_FAULTS: (usize, usize) = (5, 300);
 
 /// Keywords that can give an object members which its `properties` do not list.
-const OPEN_ENDED: [&str; 9] = [
+const OPEN_ENDED: [&str; 10] = [
     "$ref",
     "additionalProperties",
     "allOf",
     "anyOf",
+    "dependencies",
     "dependentSchemas",
     "if",
     "oneOf",
@@ -31,6 +33,8 @@ const OPEN_ENDED: [&str; 9] = [
 ];
 
 pub(super) struct Schema {
+    written: Value,
+    /// The same, with `nullable` spelled as JSON Schema spells it.
     root: Value,
     /// It is missing for a schema that is not valid, or that refers to another document.
     validator: Option<Validator>,
@@ -42,15 +46,20 @@ pub(super) struct Arguments {
     pub(super) repaired: Box<RawValue>,
     /// What they mean: the same, without any member that says no more than its absence would.
     pub(super) meaning: Map<String, Value>,
+    /// The paths of the nulls that `meaning` leaves out, although the schema gives them no default. In
+    /// an update, each may mean "clear this".
+    pub(super) nulls: BTreeSet<String>,
 }
 
 impl Schema {
-    pub(super) fn new(root: Value) -> Self {
-        Self { validator: jsonschema::options().offline().build(&root).ok(), root }
+    pub(super) fn new(written: Value) -> Self {
+        let mut root = written.clone();
+        spell_out_nullable(&mut root);
+        Self { validator: jsonschema::options().offline().build(&root).ok(), root, written }
     }
 
     pub(super) fn is(&self, schema: &Value) -> bool {
-        self.root == *schema
+        self.written == *schema
     }
 
     /// The arguments that it lists.
@@ -58,11 +67,19 @@ impl Schema {
         self.resolve(&self.root)["properties"].as_object().into_iter().flat_map(Map::keys)
     }
 
+    /// Whether the schema marks the argument, or anything inside it, as a secret.
     pub(super) fn is_secret(&self, name: &str) -> bool {
-        let property = &self.resolve(&self.root)["properties"][name];
-        [property, self.resolve(property)]
-            .iter()
-            .any(|it| it["writeOnly"] == true || it["format"] == "password")
+        let (mut nodes, mut followed) =
+            (vec![&self.resolve(&self.root)["properties"][name]], BTreeSet::new());
+        while let Some(node) = nodes.pop() {
+            if node["writeOnly"] == true || node["format"] == "password" {
+                return true;
+            }
+            nodes.extend(self.target(node).filter(|_| followed.insert(node["$ref"].as_str())));
+            nodes.extend(node.as_object().into_iter().flat_map(Map::values));
+            nodes.extend(node.as_array().into_iter().flatten());
+        }
+        false
     }
 
     /// The error says how the arguments fail the schema.
@@ -76,16 +93,24 @@ impl Schema {
         self.repair(&self.root, &mut value);
         self.validate(&value)?;
 
+        let is_spoiled =
+            |(name, it): &(&String, &Value)| has_lost_digits(it) && original[*name] != **it;
+        if let Some((name, _)) = value.as_object().into_iter().flatten().find(is_spoiled) {
+            return Err(format!(
+                "`{name}` holds a very large number, so all of it must be just as the schema asks"
+            ));
+        }
         let members = value.as_object().into_iter().flatten().map(|(name, value)| {
             (name, if original[name] == *value { written[name].to_owned() } else { raw(value) })
         });
         let repaired = raw(&members.collect::<BTreeMap<_, _>>());
-        self.drop_defaults(&self.root, &mut value);
+        let mut nulls = BTreeSet::new();
+        self.drop_defaults(&self.root, &mut value, "", &mut nulls);
         let mut meaning = if let Value::Object(members) = value { members } else { Map::new() };
         for (name, value) in meaning.iter_mut().filter(|(_, value)| has_lost_digits(value)) {
-            *value = written[name].get().into();
+            *value = exact_text(written[name]).into();
         }
-        Ok(Arguments { repaired, meaning })
+        Ok(Arguments { repaired, meaning, nulls })
     }
 
     fn validate(&self, value: &Value) -> Result<(), String> {
@@ -122,10 +147,16 @@ impl Schema {
                 }
             }
             Value::Object(members) => {
-                let is_closed = node["properties"].is_object()
-                    && OPEN_ENDED.iter().all(|it| node.get(it).is_none());
+                // Only a tool can be said to take nothing. Any other object that lists nothing is free.
+                let is_a_tool = ptr::eq(node, self.resolve(&self.root));
+                let is_closed =
+                    node["properties"].as_object().is_some_and(|it| is_a_tool || !it.is_empty())
+                        && OPEN_ENDED.iter().all(|it| node.get(it).is_none());
                 members.retain(|name, member| {
-                    let Some(property) = node["properties"].get(name) else { return !is_closed };
+                    let Some(property) = node["properties"].get(name) else {
+                        self.repair(further_member_of(node), member);
+                        return !is_closed;
+                    };
                     self.repair(property, member);
                     !member.is_null() || is_required(node, name) || self.allows(property, "null")
                 });
@@ -134,25 +165,61 @@ impl Schema {
         }
     }
 
-    fn drop_defaults(&self, schema: &Value, value: &mut Value) {
+    fn drop_defaults(
+        &self,
+        schema: &Value,
+        value: &mut Value,
+        path: &str,
+        nulls: &mut BTreeSet<String>,
+    ) {
         let node = self.resolve(schema);
         match value {
             Value::Array(items) => {
-                for item in items {
-                    self.drop_defaults(item_of(node), item);
+                for (index, item) in items.iter_mut().enumerate() {
+                    self.drop_defaults(item_of(node), item, &format!("{path}/{index}"), nulls);
                 }
             }
             Value::Object(members) => members.retain(|name, member| {
-                let Some(property) = node["properties"].get(name) else { return true };
-                let default = property.get("default").unwrap_or(&self.resolve(property)["default"]);
-                let is_a_float = member.is_f64() || default.is_f64();
-                let is_default =
-                    member == default || is_a_float && member.as_f64() == default.as_f64();
-                self.drop_defaults(property, member);
-                !is_default || is_required(node, name)
+                let (property, path) = (node["properties"].get(name), format!("{path}/{name}"));
+                self.drop_defaults(
+                    property.unwrap_or(further_member_of(node)),
+                    member,
+                    &path,
+                    nulls,
+                );
+                let Some(property) = property.filter(|_| !is_required(node, name)) else {
+                    return true;
+                };
+                let Some(default) =
+                    property.get("default").or(self.resolve(property).get("default"))
+                else {
+                    return !(member.is_null() && nulls.insert(path));
+                };
+                !self.is_default(property, member, default)
             }),
             _ => {}
         }
+    }
+
+    /// `member` has had its own defaults dropped.
+    fn is_default(&self, schema: &Value, member: &Value, default: &Value) -> bool {
+        if member.is_f64() || default.is_f64() {
+            return member.as_f64() == default.as_f64();
+        }
+        // A default may spell out the defaults of its own members. A schema that refers to itself could
+        // do so without end, so only one level is compared.
+        let (Some(members), Some(defaults)) = (member.as_object(), default.as_object()) else {
+            return member == default;
+        };
+        let properties = &self.resolve(schema)["properties"];
+        members.keys().chain(defaults.keys()).all(|name| {
+            let implied = properties[name].get("default");
+            members.get(name).or(implied) == defaults.get(name).or(implied)
+        })
+    }
+
+    fn target(&self, node: &Value) -> Option<&Value> {
+        self.root.pointer(node["$ref"].as_str()?.strip_prefix('#')?)
     }
 
     /// Whether a value of the type `kind` may fit. An integer is not counted as a `number`.
@@ -176,13 +243,13 @@ impl Schema {
         })
     }
 
-    /// Follows references, and any `step`, until a schema has `properties` or a `type` of its own.
+    /// Follows references, and any `step`, until a schema says something besides.
     fn follow<'a>(&'a self, schema: &'a Value, step: fn(&Value) -> Option<&Value>) -> &'a Value {
         let next = |node: &&'a Value| {
-            let target = || self.root.pointer(node["$ref"].as_str()?.strip_prefix('#')?);
             let only = || node["allOf"].as_array().filter(|all| all.len() == 1)?.first();
-            let is_final = node.get("properties").or(node.get("type")).is_some();
-            if is_final { None } else { target().or_else(only).or_else(|| step(node)) }
+            let is_final = node.get("properties").or(node.get("type")).is_some()
+                || OPEN_ENDED.iter().filter(|it| node.get(it).is_some()).count() > 1;
+            if is_final { None } else { self.target(node).or_else(only).or_else(|| step(node)) }
         };
         std::iter::successors(Some(schema), next).take(MOST_REFERENCES).last().unwrap_or(schema)
     }
@@ -195,6 +262,39 @@ fn branches(node: &Value) -> Option<&Vec<Value>> {
 /// The schema of every item of an array. A tuple has none.
 fn item_of(node: &Value) -> &Value {
     if node.get("prefixItems").is_some() { &Value::Null } else { &node["items"] }
+}
+
+/// The schema of every member that `properties` does not list, if there is only one.
+fn further_member_of(node: &Value) -> &Value {
+    if node.get("patternProperties").is_some() {
+        &Value::Null
+    } else {
+        &node["additionalProperties"]
+    }
+}
+
+fn spell_out_nullable(node: &mut Value) {
+    if node["nullable"] == true && node["type"].is_string() {
+        node["type"] = vec![node["type"].take(), "null".into()].into();
+    }
+    match node {
+        Value::Object(members) => members.values_mut().for_each(spell_out_nullable),
+        Value::Array(items) => items.iter_mut().for_each(spell_out_nullable),
+        _ => {}
+    }
+}
+
+/// JSON with its members in order, no white space, and every digit of its numbers.
+fn exact_text(json: &RawValue) -> String {
+    let exact = |json: &&RawValue| exact_text(json);
+    if let Ok(members) = serde_json::from_str::<BTreeMap<String, _>>(json.get()) {
+        let members = members.iter().map(|(name, json)| format!("{}:{}", raw(name), exact(json)));
+        format!("{{{}}}", members.collect::<Vec<_>>().join(","))
+    } else if let Ok(items) = serde_json::from_str::<Vec<_>>(json.get()) {
+        format!("[{}]", items.iter().map(exact).collect::<Vec<_>>().join(","))
+    } else {
+        json.get().into()
+    }
 }
 
 fn is_required(node: &Value, name: &str) -> bool {

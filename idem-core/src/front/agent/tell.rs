@@ -40,14 +40,14 @@ pub(super) fn replayed(record: &Record, token: Option<&str>) -> String {
     )
 }
 
-pub(super) fn held_back(doubt: &Record, token: &str) -> String {
+pub(super) fn held_back(doubts: &[Record], token: &str) -> String {
+    let describe = |doubt| format!("{} (record {:.12})", arguments(doubt), doubt.key().to_string());
     format!(
-        "Nothing was done. An earlier call to this tool may have happened, and its outcome is not known. Its \
-         arguments were {}. If this call is the same action in other words, do not try again, and tell the \
-         user that a person must check whether it took effect (record {:.12}). Only if it is a different \
-         action, make this call again with `{ARGUMENT}` set to \"{token}\".",
-        arguments(doubt),
-        doubt.key().to_string(),
+        "Nothing was done. Each of these earlier calls to this tool may have happened, and its outcome is not \
+         known: {}. If this call is the same action in other words, do not try again, and tell the user that a \
+         person must check whether it took effect. Only if it is a different action from each of them, make \
+         this call again with `{ARGUMENT}` set to \"{token}\".",
+        doubts.iter().map(describe).collect::<Vec<_>>().join(", "),
     )
 }
 

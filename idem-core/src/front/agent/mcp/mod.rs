@@ -21,9 +21,10 @@ use super::admit::{Admission, Call, Permit};
 use super::{Guard, tell};
 use crate::OnError;
 
-/// The JSON-RPC errors with which a server turns a call down before the tool acts: a bad request, method
-/// or header, a missing capability, another version, and a visit to a URL that must come first.
-const TURNED_DOWN: [i64; 6] = [-32600, -32601, -32020, -32021, -32022, -32042];
+/// The JSON-RPC errors with which a server turns a call down before the tool acts: a bad header, a missing
+/// capability, another version, and a visit to a URL that must come first. The codes for a bad request or
+/// method are not among them, because a tool that has acted can pass those on from a request of its own.
+const TURNED_DOWN: [i64; 4] = [-32020, -32021, -32022, -32042];
 
 /// Guards the `tools/call` requests to one server.
 #[derive(Clone, Debug)]
@@ -81,7 +82,7 @@ impl Calls {
             Ok(call) => call,
             Err(note) => return Step::Answer(ToolResult::refusal(&note)),
         };
-        if let Some(handle) = self.0.tasks.started_by(|| Some(call.own_key().ok()?.hash())) {
+        if let Some(handle) = self.0.tasks.started_by(&call) {
             return Step::Answer(handle);
         }
         match call.admit().await {
@@ -133,6 +134,11 @@ impl Calls {
         }
     }
 
+    /// Says that the client has asked to cancel the task with this `id`, as [`Forwarded::cancel`] does.
+    pub fn cancel_task(&self, id: &str) {
+        self.0.tasks.cancel(id);
+    }
+
     /// Takes the result of the task with this `id`, as `tasks/result` gives it in older versions.
     pub async fn end_task(&self, id: &str, result: &RawValue) {
         if let Some(call) = self.0.tasks.take(id) {
@@ -146,6 +152,7 @@ impl Forwarded {
     /// doubt, because the tool may have stopped at any point.
     pub fn cancel(&mut self) {
         self.0.on_error = OnError::Doubt;
+        self.0.running.is_cancelled_if(|| true);
     }
 
     /// Takes a JSON-RPC error with this `code`. Returns a note to add to its message, if the tool ran.

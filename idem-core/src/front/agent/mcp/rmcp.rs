@@ -77,7 +77,8 @@ impl<S: ServerHandler> Guarded<S> {
         request: model::CallToolRequestParams,
         mut context: Request,
     ) -> Answer<CallToolResponse> {
-        let cancellation = context.ct.clone();
+        let (cancellation, watched) = (context.ct.clone(), context.ct.clone());
+        call.0.running.is_cancelled_if(move || watched.is_cancelled());
         context.extensions.insert(call.0.reservation.attempt());
         let answer = call.0.reservation.enter(self.server.call_tool(request, context)).await;
         if cancellation.is_cancelled() {
@@ -154,6 +155,11 @@ impl<S: ServerHandler> ServerHandler for Guarded<S> {
         }
     }
 
+    async fn cancel_task(&self, request: model::CancelTaskParams, context: Request) -> Answer<()> {
+        self.calls.cancel_task(&request.task_id);
+        self.server.cancel_task(request, context).await
+    }
+
     async fn list_tools(
         &self,
         page: Option<model::PaginatedRequestParams>,
@@ -198,7 +204,6 @@ impl<S: ServerHandler> ServerHandler for Guarded<S> {
         async subscribe(request: model::SubscribeRequestParams, context: Request) -> Answer<()>;
         async unsubscribe(request: model::UnsubscribeRequestParams, context: Request) -> Answer<()>;
         async update_task(request: model::UpdateTaskParams, context: Request) -> Answer<()>;
-        async cancel_task(request: model::CancelTaskParams, context: Request) -> Answer<()>;
         async list_skills(page: Option<model::PaginatedRequestParams>, context: Request) -> Answer<model::ListSkillsResult>;
         async get_skill(request: model::GetSkillRequestParams, context: Request) -> Answer<model::GetSkillResult>;
         async on_custom_request(request: model::CustomRequest, context: Request) -> Answer<model::CustomResult>;

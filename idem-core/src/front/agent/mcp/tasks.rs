@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use serde_json::value::RawValue;
 
+use super::super::admit::Call;
 use super::super::lock;
 use super::Forwarded;
 use super::result::Task;
-use crate::KeyHash;
 
 /// By the id of each task.
 #[derive(Default)]
@@ -39,18 +39,20 @@ impl Tasks {
         lock(&self.0).remove(id).map(|started| started.call)
     }
 
-    /// The handle of the task that a call with this key has started. The calls of tasks that the server
-    /// has forgotten by now are first left in doubt.
-    pub(super) fn started_by(
-        &self,
-        key: impl FnOnce() -> Option<KeyHash>,
-    ) -> Option<Box<RawValue>> {
+    pub(super) fn cancel(&self, id: &str) {
+        if let Some(started) = lock(&self.0).get_mut(id) {
+            started.call.cancel();
+        }
+    }
+
+    /// The handle of the task that this very call has started. The calls of tasks that the server has
+    /// forgotten by now are first left in doubt.
+    pub(super) fn started_by(&self, call: &Call<'_>) -> Option<Box<RawValue>> {
         let mut tasks = lock(&self.0);
         tasks.retain(|_, started| started.at.elapsed() < started.ttl);
-        let key = (!tasks.is_empty()).then(key)??;
         tasks
             .values()
-            .find(|started| started.call.0.running.0 == key)
+            .find(|started| call.repeats(&started.call.0))
             .map(|started| started.handle.clone())
     }
 }
