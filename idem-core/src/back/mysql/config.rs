@@ -93,8 +93,9 @@ fn encryption(mode: Option<&str>, tls: Tls) -> Result<Option<Encryption>, StoreE
         Some("disabled") => return Ok(None),
         None | Some("preferred") => (implied, implied != Verify::Nothing),
         Some("required") => (implied, true),
-        Some("verify_ca") => (Verify::Issuer, true),
-        Some("verify_identity") => (Verify::IssuerAndHost, true),
+        // Anyone can get a certificate from the system's roots, so with those the name must match too.
+        Some("verify_ca") if implied == Verify::Issuer => (implied, true),
+        Some("verify_ca" | "verify_identity") => (Verify::IssuerAndHost, true),
         Some(_) => {
             return Err(bad_parameter(
                 "ssl-mode",
