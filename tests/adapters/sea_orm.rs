@@ -2,7 +2,7 @@
 
 use idem_core::admin::Filter;
 use idem_core::{Idem, State, idempotent};
-use sea_orm::{ConnectionTrait, DatabaseTransaction, TransactionTrait};
+use sea_orm::{ConnectionTrait, DatabaseConnection, DatabaseTransaction, TransactionTrait};
 use support::assert_says;
 use tokio::runtime::Builder;
 
@@ -40,7 +40,7 @@ fn passes_the_suite_on_sqlite() {
     check("SQLITE");
 }
 
-#[idempotent(key = fields(id), tx = tx, store = idem, skip(sql))]
+#[idempotent(key = fields(id), name = "place", tx = tx, store = idem, skip(sql))]
 async fn order(idem: &Idem, tx: &DatabaseTransaction, id: u8, sql: &str) -> anyhow::Result<u8> {
     tx.execute_unprepared(sql).await?;
     Ok(id)
@@ -63,16 +63,76 @@ async fn on_one_thread_a_call_that_is_dropped_inside_a_statement_is_never_run_ag
     let idem = Idem::open(&database.url).unwrap();
     let connection = sea_orm::Database::connect(&database.url).await.unwrap();
     let tx = connection.begin().await.unwrap();
-    let is_sleeping = async {
-        let sql = "SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()";
-        while connection.execute_unprepared(sql).await.unwrap().rows_affected() == 0 {}
-    };
     tokio::select! {
         ended = order(&idem, &tx, 1, "SELECT pg_sleep(2)") => panic!("{ended:?}"),
-        () = is_sleeping => {}
+        () = until_it_sleeps(&connection) => {}
     }
     tx.commit().await.unwrap();
-    let states: Vec<_> =
-        idem.list(Filter::default()).map(|record| record.unwrap().state()).collect();
-    assert_eq!(states, [State::Running]);
+    assert_eq!(states(&idem), [State::Running]);
+}
+
+#[tokio::test]
+async fn a_call_from_another_effects_body_cannot_overlap_either_but_one_from_the_holders_can_nest()
+{
+    #[idempotent(key = fields(id), store = idem, on_error = release, skip(tx))]
+    async fn outer(idem: &Idem, tx: &DatabaseTransaction, id: u8) -> anyhow::Result<u8> {
+        order(idem, tx, id, "SELECT 1").await
+    }
+    #[idempotent(key = fields(id), store = idem, tx = tx)]
+    async fn nesting(idem: &Idem, tx: &DatabaseTransaction, id: u8) -> anyhow::Result<u8> {
+        order(idem, tx, id, "SELECT 1").await
+    }
+    let database = Database::new("POSTGRES");
+    let idem = Idem::open(&database.url).unwrap();
+    let tx = sea_orm::Database::connect(&database.url).await.unwrap().begin().await.unwrap();
+    tokio::select! {
+        biased;
+        ended = order(&idem, &tx, 1, "SELECT pg_sleep(5)") => panic!("{ended:?}"),
+        refused = outer(&idem, &tx, 2) => assert_says(&refused.unwrap_err(), "another call is using"),
+    }
+    let tx = sea_orm::Database::connect(&database.url).await.unwrap().begin().await.unwrap();
+    assert_eq!(nesting(&idem, &tx, 3).await.unwrap(), 3);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_dropped_statement_that_then_fails_loses_no_earlier_call() {
+    let database = Database::new("POSTGRES");
+    let idem = Idem::open(&database.url).unwrap();
+    let connection = sea_orm::Database::connect(&database.url).await.unwrap();
+    let tx = connection.begin().await.unwrap();
+    order(&idem, &tx, 1, "SELECT 1").await.unwrap();
+    tokio::select! {
+        ended = order(&idem, &tx, 2, "SELECT pg_sleep(2); SELECT 1 / 0") => panic!("{ended:?}"),
+        () = until_it_sleeps(&connection) => {}
+    }
+    tx.commit().await.unwrap();
+    assert_eq!(states(&idem), [State::Done]);
+}
+
+#[tokio::test]
+async fn an_undo_whose_transaction_has_ended_does_not_reopen_its_opposite() {
+    #[idempotent(key = fields(id), undoes = "place", tx = tx, store = idem)]
+    async fn cancel(idem: &Idem, tx: &DatabaseTransaction, id: u8) -> anyhow::Result<()> {
+        Ok(tx.execute_unprepared("ROLLBACK").await.map(drop)?)
+    }
+    let database = Database::new("SQLITE");
+    let idem = Idem::open(&database.url).unwrap();
+    let connection = sea_orm::Database::connect(&database.url).await.unwrap();
+    let tx = connection.begin().await.unwrap();
+    order(&idem, &tx, 1, "SELECT 1").await.unwrap();
+    tx.commit().await.unwrap();
+    assert_says(
+        &cancel(&idem, &connection.begin().await.unwrap(), 1).await.unwrap_err(),
+        "ended inside the body",
+    );
+    assert_eq!(states(&idem), [State::Done]);
+}
+
+async fn until_it_sleeps(connection: &DatabaseConnection) {
+    let sql = "SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()";
+    while connection.execute_unprepared(sql).await.unwrap().rows_affected() == 0 {}
+}
+
+fn states(idem: &Idem) -> Vec<State> {
+    idem.list(Filter::default()).map(|record| record.unwrap().state()).collect()
 }

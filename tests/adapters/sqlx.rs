@@ -53,3 +53,41 @@ on_each! {
     v0_9_sqlite: "SQLITE", sqlx::Connection, sqlx::SqliteConnection, sqlx::SqliteTransaction<'_>;
     v0_8_postgres: "POSTGRES", sqlx_core_0_8::connection::Connection, sqlx_postgres_0_8::PgConnection, sqlx_postgres_0_8::PgTransaction<'_>;
 }
+
+#[tokio::test]
+async fn after_sqlite_has_ended_the_transaction_the_callers_commit_fails() {
+    use sqlx::{Connection, SqliteConnection, SqliteTransaction};
+    #[idempotent(key = fields(id), tx = tx, store = idem)]
+    async fn doomed(idem: &Idem, tx: &mut SqliteTransaction<'_>, id: u8) -> anyhow::Result<()> {
+        sqlx::raw_sql("ROLLBACK").execute(&mut **tx).await?;
+        anyhow::bail!("a constraint failed")
+    }
+    let database = Database::new("SQLITE");
+    let idem = Idem::open(&database.url).unwrap();
+    let mut connection = SqliteConnection::connect(&database.url).await.unwrap();
+    let mut tx = connection.begin().await.unwrap();
+    doomed(&idem, &mut tx, 1).await.unwrap_err();
+    tx.commit().await.unwrap_err();
+}
+
+#[tokio::test]
+async fn the_error_of_a_dropped_statement_does_not_make_sqlx_0_8_roll_back_earlier_calls() {
+    use sqlx_core_0_8::connection::Connection;
+    use sqlx_core_0_8::executor::Executor;
+    use sqlx_postgres_0_8::{PgConnection, PgTransaction};
+    #[idempotent(key = fields(id), tx = tx, store = idem, skip(sql))]
+    async fn run(idem: &Idem, tx: &mut PgTransaction<'_>, id: u8, sql: &str) -> anyhow::Result<u8> {
+        tx.execute(sql).await?;
+        Ok(id)
+    }
+    let database = Database::new("POSTGRES");
+    let idem = Idem::open(&database.url).unwrap();
+    let mut connection = PgConnection::connect(&database.url).await.unwrap();
+    let mut tx = connection.begin().await.unwrap();
+    run(&idem, &mut tx, 1, "SELECT 1").await.unwrap();
+    let slow = run(&idem, &mut tx, 2, "SELECT pg_sleep(3); SELECT 1 / 0");
+    tokio::time::timeout(std::time::Duration::from_secs(1), slow).await.unwrap_err();
+    drop(run(&idem, &mut tx, 3, "SELECT 1").await);
+    assert_eq!(run(&idem, &mut tx, 1, "SELECT 1 / 0").await.unwrap(), 1);
+    tx.commit().await.unwrap();
+}

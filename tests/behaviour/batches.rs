@@ -2,7 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use idem_core::admin::Filter;
 use idem_core::{Batch, Effect, Error, ErrorKind, Idem, Key, Outcome, State};
@@ -116,4 +116,21 @@ fn under_tx_a_body_that_miscounts_or_ends_the_transaction_records_nothing() {
     });
     assert_eq!(ended.unwrap_err().kind(), ErrorKind::Store);
     assert_eq!(idem.list(Filter::default()).count(), 0);
+}
+
+#[test]
+fn under_tx_no_event_starts_after_its_deadline() {
+    let file = File::new();
+    let (idem, mut database) =
+        (Idem::open(&file.url).unwrap(), Connection::open(&file.path).unwrap());
+    let (tx, deadline) =
+        (database.transaction().unwrap(), SystemTime::now() + Duration::from_secs(1));
+    let batch = Batch::new(&[1, 2], |id| Ok(effect(&idem, *id)?.deadline(deadline)));
+    let results = batch.run_in(&tx, |_, _| {
+        std::thread::sleep(
+            deadline.duration_since(SystemTime::now()).expect("it has started late"),
+        );
+        Err::<Vec<()>, _>(Fail::Rejected)
+    });
+    assert_eq!(results.unwrap().into_iter().map(kind).collect::<Vec<_>>(), [ErrorKind::Store; 2]);
 }

@@ -3,9 +3,8 @@
 //! sea-orm's nested transaction, if it is dropped while it begins, silently rolls back the one around
 //! it. So this adapter sends idem's own savepoint, and a call that is dropped undoes it from `Drop`.
 
-use std::collections::BTreeSet;
-use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::{mem, ptr};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -37,27 +36,22 @@ impl Transaction<SeaOrm> for &DatabaseTransaction {
         true
     }
 
+    fn shared(&self) -> Option<usize> {
+        Some(ptr::from_ref(*self).addr())
+    }
+
     async fn send(&mut self, statement: &Statement<'_>) -> Result<Rows, SqlError> {
-        let turn = match statement.role {
-            Role::Query => None,
-            Role::Open => Some(Turn::take(self, statement)?),
-            Role::Keep | Role::Undo => Some(Turn::of(self, statement)),
-        };
-        let sent = Unstoppable(Some(Box::pin(send(self, statement))));
-        let rows = sent.finish().await.map_err(|error| match error {
-            DbErr::Exec(RuntimeErr::SqlxError(error))
-            | DbErr::Query(RuntimeErr::SqlxError(error)) => describe(&error, self.dialect()),
-            error => SqlError::new(None, error.to_string()),
-        })?;
-        if statement.role == Role::Open {
-            turn.into_iter().for_each(Turn::hold);
-        }
-        Ok(rows)
+        Unstoppable(Some(Box::pin(send(self, statement)))).finish().await.map_err(|error| {
+            match error {
+                DbErr::Exec(RuntimeErr::SqlxError(error))
+                | DbErr::Query(RuntimeErr::SqlxError(error)) => describe(&error, self.dialect()),
+                error => SqlError::new(None, error.to_string()),
+            }
+        })
     }
 
     fn abandon(&mut self, undo: &Statement<'_>) {
-        let _turn = Turn::of(self, undo);
-        drop(Unstoppable(Some(self.execute_unprepared(undo.sql))));
+        drop(Unstoppable(Some(Box::pin(send(self, undo)))));
     }
 }
 
@@ -76,21 +70,29 @@ impl<T> Drop for Unstoppable<'_, T> {
     /// One poll sends a statement, unless the connection is still waiting for the reply to another. Only
     /// a runtime with other threads can then finish both.
     fn drop(&mut self) {
-        let Some(statement) = self.0.take() else { return };
-        match Handle::try_current() {
-            Ok(runtime) if runtime.runtime_flavor() == RuntimeFlavor::MultiThread => {
-                drop(block_in_place(|| runtime.block_on(statement)));
-            }
-            Ok(_) => drop(statement.now_or_never()),
-            // The runtime has gone, so nothing can commit.
-            Err(_) => {}
+        let Some(mut statement) = self.0.take() else { return };
+        let runtime = Handle::try_current()
+            .ok()
+            .filter(|it| it.runtime_flavor() == RuntimeFlavor::MultiThread);
+        // Inside a `LocalSet`, tokio refuses to block by panicking.
+        let finish = |runtime: Handle| {
+            catch_unwind(AssertUnwindSafe(|| block_in_place(|| runtime.block_on(&mut statement))))
+                .ok()
+        };
+        if runtime.and_then(finish).is_none() {
+            statement.now_or_never();
         }
     }
 }
 
 async fn send(transaction: &DatabaseTransaction, statement: &Statement<'_>) -> Result<Rows, DbErr> {
     if statement.role != Role::Query {
-        return transaction.execute_unprepared(statement.sql).await.map(|_| Rows::default());
+        let mut sent = transaction.execute_unprepared(statement.sql).await;
+        // The error may be that of a statement which was dropped, and then the undo was never sent.
+        if sent.is_err() && statement.role == Role::Undo {
+            sent = transaction.execute_unprepared(statement.sql).await;
+        }
+        return sent.map(|_| Rows::default());
     }
     let values = statement.params.iter().map(|param| match param {
         Param::Integer(number) => Value::from(*number),
@@ -105,44 +107,4 @@ async fn send(transaction: &DatabaseTransaction, statement: &Statement<'_>) -> R
     let cells =
         Cell::read(&rows, statement.columns, QueryResult::try_get_by, QueryResult::try_get_by)?;
     Ok(Rows::new(cells, 0))
-}
-
-/// The right to one savepoint's name on one transaction. The transaction is shared, so two calls
-/// could otherwise overlap, and the failure of one would undo the success of the other.
-struct Turn(Option<(usize, String)>);
-
-fn taken() -> MutexGuard<'static, BTreeSet<(usize, String)>> {
-    static TAKEN: Mutex<BTreeSet<(usize, String)>> = Mutex::new(BTreeSet::new());
-    TAKEN.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-impl Turn {
-    /// The savepoint's name is the last word of each of its statements.
-    fn of(transaction: &DatabaseTransaction, statement: &Statement<'_>) -> Self {
-        let name = statement.sql.rsplit(' ').next();
-        Self(name.map(|name| (ptr::from_ref(transaction).addr(), name.into())))
-    }
-
-    fn take(transaction: &DatabaseTransaction, open: &Statement<'_>) -> Result<Self, SqlError> {
-        let turn = Self::of(transaction, open);
-        if turn.0.clone().is_some_and(|name| taken().insert(name)) {
-            return Ok(turn);
-        }
-        turn.hold();
-        Err(SqlError::new(
-            None,
-            "another call is using this transaction. Await one call before you start the next, or use a `Batch`",
-        ))
-    }
-
-    /// Leaves the name taken.
-    fn hold(mut self) {
-        drop(mem::take(&mut self.0));
-    }
-}
-
-impl Drop for Turn {
-    fn drop(&mut self) {
-        self.0.take().map(|name| taken().remove(&name));
-    }
 }

@@ -87,8 +87,10 @@ impl Table for Records {
     }
 
     fn statement<'a>(&'a self, ops: &'a [Op]) -> Statement<'a> {
+        // A result is written over a row that the transaction has locked already.
+        let reserves = |op: &Op| op.write.as_ref().is_some_and(|write| write.unsettled);
         let is_lone = ops.iter().filter(|op| op.write.is_some()).count() == 1;
-        let params = apply::params(ops, |op| is_lone.then(|| self.lock(op)));
+        let params = apply::params(ops, |op| (is_lone && reserves(op)).then(|| self.lock(op)));
         Statement::query(&self.apply_here, params, apply::COLUMNS)
     }
 

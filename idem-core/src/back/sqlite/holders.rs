@@ -7,7 +7,8 @@
 //! SQLite does the locking, so it works wherever the database's own locks do. If anything here fails,
 //! the holder counts as alive, and its lease decides.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -21,11 +22,12 @@ pub(super) struct Holders {
     database: PathBuf,
     /// This store's number and its lock, from its first reservation on.
     own: OnceCell<Option<(i64, Connection)>>,
+    dead: RefCell<BTreeSet<i64>>,
 }
 
 impl Holders {
     pub(super) fn new(database: &Path) -> Self {
-        Self { database: database.into(), own: OnceCell::new() }
+        Self { database: database.into(), own: OnceCell::new(), dead: RefCell::default() }
     }
 
     /// The number to write in a row that this process holds.
@@ -48,7 +50,14 @@ impl Holders {
             file.busy_timeout(Duration::ZERO)?;
             file.query_row("PRAGMA schema_version", [], |_| Ok(()))
         };
-        holder > 1 && self.number() != Some(holder) && is_unlocked().is_ok()
+        let mut dead = self.dead.borrow_mut();
+        let is_another = holder > 1 && self.number() != Some(holder);
+        is_another && (dead.contains(&holder) || is_unlocked().is_ok() && dead.insert(holder))
+    }
+
+    /// How many holders are known to have died.
+    pub(super) fn deaths(&self) -> usize {
+        self.dead.borrow().len()
     }
 
     fn number(&self) -> Option<i64> {

@@ -120,7 +120,12 @@ impl Store for Sqlite {
 
     fn apply_batch(&mut self, ops: &[Op]) -> Vec<Result<Reply, StoreError>> {
         // If reading fails, the writes meet the same fault, and isolate it.
-        let answered = self.read_only(ops).unwrap_or_else(|_| vec![None; ops.len()]);
+        let read = || self.read_only(ops).unwrap_or_else(|_| vec![None; ops.len()]);
+        let (deaths, mut answered) = (self.holders.deaths(), read());
+        if self.holders.deaths() > deaths {
+            // The holder may have stored its result after the read, and only then exited.
+            answered = read();
+        }
         let rest: Vec<_> = ops
             .iter()
             .zip(&answered)

@@ -33,10 +33,14 @@ impl<C: Levels> Drop for RollBack<'_, C> {
     }
 }
 
+fn newest(connection: &impl Levels) -> String {
+    format!("SAVEPOINT _sqlx_savepoint_{}", connection.depth().saturating_sub(1))
+}
+
 /// Ends the newest savepoint. Wherever this is dropped, the work is all kept or all undone, and
 /// nothing earlier is touched. If sqlx ever names its savepoints otherwise, this fails.
 async fn end<C: Levels>(connection: &mut C, keep: bool) -> Result<(), C::Error> {
-    let savepoint = format!("SAVEPOINT _sqlx_savepoint_{}", connection.depth().saturating_sub(1));
+    let savepoint = newest(connection);
     let guard = RollBack(connection);
     if keep {
         // Moves the savepoint past the work, so that the rollback has nothing to undo.

@@ -11,7 +11,7 @@ use sqlx::{
 };
 use sqlx_core::transaction::TransactionManager;
 
-use super::{Levels, RollBack, end};
+use super::{Levels, RollBack, end, newest};
 use crate::tx::{Cell, Dialect, Param, Role, Rows, SqlError, Statement, Transaction};
 
 /// Marks the implementations for a transaction and a pool's connection.
@@ -75,17 +75,16 @@ where
         match statement.role {
             Role::Query => {}
             Role::Open => {
+                // If `begin` met the error of a statement that was dropped, it would roll back too much.
+                levels.0.flush().await?;
                 return DB::TransactionManager::begin(levels.0, None)
                     .await
                     .map(|()| Rows::default());
             }
-            // SQLite's worker can stop between two statements. But if its commit is dropped, it
-            // ignores the next rollback.
-            Role::Keep if Dialect(DB::NAME) == Dialect::SQLITE => {
-                let guard = RollBack(&mut levels);
-                DB::TransactionManager::commit(guard.0.0).await?;
-                mem::forget(guard);
-                return Ok(Rows::default());
+            role if Dialect(DB::NAME) == Dialect::SQLITE => {
+                return end_on_sqlite(&mut levels, role == Role::Keep)
+                    .await
+                    .map(|()| Rows::default());
             }
             role => return end(&mut levels, role == Role::Keep).await.map(|()| Rows::default()),
         }
@@ -111,6 +110,27 @@ where
         )?;
         Ok(Rows::new(cells, changed))
     }
+}
+
+/// SQLite's connection is a worker thread, which can stop between two statements of a script.
+async fn end_on_sqlite<DB: Database>(levels: &mut Counted<'_, DB>, keep: bool) -> Result<(), Error>
+where
+    for<'c> &'c mut DB::Connection: Executor<'c, Database = DB>,
+{
+    // If the worker's commit is dropped, it ignores the next rollback.
+    let guard = RollBack(levels);
+    if keep {
+        DB::TransactionManager::commit(guard.0.0).await?;
+        mem::forget(guard);
+        return Ok(());
+    }
+    // The depth is right only once the worker has done what the body left queued.
+    guard.0.0.ping().await?;
+    // If SQLite has ended the transaction, sqlx's own rollback would let the caller's commit succeed.
+    let undone = guard.0.script(format!("ROLLBACK TO {}", newest(guard.0))).await;
+    mem::forget(guard);
+    undone?;
+    end(levels, false).await
 }
 
 /// Returns the rows, or how many were changed.

@@ -30,7 +30,7 @@ type Part = Vec<(usize, CallContext)>;
 pub(crate) struct Bulk<X: Transaction<Via>, Via, T, E> {
     savepoint: Savepoint<X, Via>,
     codec: Codec<T>,
-    /// The call in whose name the batch's own failures are reported.
+    /// The call in whose name the body runs, and the batch's own failures are reported.
     first: CallContext,
     /// The parts that are still to run, the first last.
     parts: Vec<Part>,
@@ -55,7 +55,7 @@ impl<X: Transaction<Via>, Via, T, E: From<Error>> Bulk<X, Via, T, E> {
             return Ok(Break(answers.into_iter().flatten().collect()));
         };
         let savepoint = if calls.iter().all(|(_, it)| Arc::ptr_eq(&it.idem.0, &first.idem.0)) {
-            Savepoint::new(transaction, first.idem.0.table.clone())
+            Savepoint::new(transaction, &first)
         } else {
             Err(StoreError::refused("the effects of one transaction's batch must share one `Idem`"))
         };
@@ -84,6 +84,14 @@ impl<X: Transaction<Via>, Via, T, E: From<Error>> Bulk<X, Via, T, E> {
             drop(self.savepoint.undo().await);
             return Err(cause);
         }
+        // An event whose deadline passed while the batch waited is refused at the next try.
+        if claims
+            .iter_mut()
+            .any(|claim| claim.decided.is_none() && claim.context.heed_deadline().is_err())
+        {
+            self.parts.push(part);
+            return self.savepoint.undo().await;
+        }
         for (mut claim, (index, context)) in claims.into_iter().zip(part) {
             if let Some(decided) = claim.decided.take() {
                 let replay = |record| Ok((self.codec.replay(&record, &context)?, Some(record)));
@@ -98,7 +106,7 @@ impl<X: Transaction<Via>, Via, T, E: From<Error>> Bulk<X, Via, T, E> {
 
     /// The transaction for the body, and the context to run it in.
     pub(crate) fn lend(&mut self) -> (&mut X, &CallContext) {
-        (&mut self.savepoint.transaction, &self.new.1[0].context)
+        (&mut self.savepoint.transaction, &self.first)
     }
 
     /// Takes what the body returned.

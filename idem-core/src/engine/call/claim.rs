@@ -56,6 +56,10 @@ impl Claim {
         &mut self,
         savepoint: &mut Savepoint<X, Via>,
     ) -> Result<(), StoreError> {
+        if let Err(late) = self.context.heed_deadline() {
+            self.decide(Err(late));
+            return Ok(());
+        }
         if let Some(key) = self.context.opposite {
             let mut records = [None, None];
             for (record, read) in records.iter_mut().zip(self.context.turn_reads(key)) {
@@ -198,16 +202,16 @@ async fn complete<X: Transaction<Via>, Via>(
     if !savepoint.transaction.is_open() {
         return Err(ended_early());
     }
-    let mut ops: Vec<_> =
-        claims.iter_mut().flat_map(|claim| &mut claim.held).map(Call::op).collect();
-    ops.extend(claims.iter_mut().filter_map(|claim| claim.reopening.take()));
-    let replies: Vec<_> = savepoint.apply_all(&ops).await?.into_iter().collect::<Result<_, _>>()?;
+    let ops: Vec<_> = claims.iter_mut().flat_map(|claim| &mut claim.held).map(Call::op).collect();
+    let replies = savepoint.apply_all(&ops).await?;
     let mut answered = ops.into_iter().zip(replies);
     for call in claims.iter_mut().flat_map(|claim| &mut claim.held) {
-        let step = answered.next().map(|(op, reply)| call.observe(op, Ok(reply))).transpose()?;
+        let step = answered.next().map(|(op, reply)| call.observe(op, reply)).transpose()?;
         let Some(Step::Ended) = step else { return Err(ended_early()) };
     }
-    Ok(())
+    // Only now is it certain that the transaction is still open.
+    let reopenings: Vec<_> = claims.iter_mut().filter_map(|claim| claim.reopening.take()).collect();
+    savepoint.apply_all(&reopenings).await?.into_iter().try_for_each(|reply| reply.map(drop))
 }
 
 /// Checks that the transaction sees the store that was opened. The witness is not needed, because a

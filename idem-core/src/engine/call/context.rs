@@ -108,6 +108,11 @@ impl CallContext {
         (Arc::as_ptr(&self.idem.0).addr(), self.request.key.hash())
     }
 
+    /// Whether the body of the effect with `key` is on this thread's stack.
+    pub(super) fn is_inside(key: KeyHash) -> bool {
+        RUNNING.try_with(|running| running.borrow().iter().any(|(_, it)| *it == key)) == Ok(true)
+    }
+
     /// How many bodies enclose this call on its thread's stack.
     pub(crate) fn depth() -> usize {
         RUNNING.try_with(|running| running.borrow().len()).unwrap_or(0)

@@ -21,6 +21,7 @@ pub(crate) mod plan;
 pub(crate) mod reservation;
 pub(crate) mod run;
 pub(crate) mod savepoint;
+mod sharing;
 pub(crate) mod transaction;
 mod undo;
 pub(crate) mod with;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::{fmt, slice};
 
 use super::context::CallContext;
+use super::sharing::Use;
 use crate::store::{Applied, Op, Reply, StoreError};
 use crate::tx::{
     BlockingTransaction, Cell, Column, Dialect, Role, Rows, SqlError, Statement, Table, Transaction,
@@ -18,6 +19,7 @@ pub struct Savepoint<X: Transaction<Via>, Via> {
     /// A nested call has another name, so one that is dropped half open cannot hide its parent's.
     depth: usize,
     is_open: bool,
+    _use: Option<Use>,
     via: PhantomData<fn(Via)>,
 }
 
@@ -28,10 +30,13 @@ const STATEMENT_BYTES: usize = 16 << 20;
 
 impl<X: Transaction<Via>, Via> Savepoint<X, Via> {
     /// A savepoint that is not open yet.
-    pub(super) fn new(transaction: X, table: Option<Arc<dyn Table>>) -> Result<Self, StoreError> {
+    pub(super) fn new(transaction: X, context: &CallContext) -> Result<Self, StoreError> {
+        let table = context.idem.0.table.clone();
         let table =
             table.filter(|table| table.dialect() == transaction.dialect()).ok_or_else(elsewhere)?;
+        let key = context.request.key.hash();
         Ok(Self {
+            _use: transaction.shared().map(|address| Use::begin(address, key)).transpose()?,
             transaction,
             table,
             depth: CallContext::depth(),

@@ -58,7 +58,7 @@ impl<T, E> TxCall<T, E> {
         &mut self,
         transaction: X,
     ) -> ControlFlow<Result<T, E>, Savepoint<X, Via>> {
-        let record = match Savepoint::new(transaction, self.claim.context.idem.0.table.clone()) {
+        let record = match Savepoint::new(transaction, &self.claim.context) {
             Ok(mut savepoint) => match self.open(&mut savepoint).await.transpose() {
                 None => return Continue(savepoint),
                 Some(record) => record,

@@ -26,6 +26,12 @@ pub trait Transaction<Via> {
     /// False if the connection is known to be outside any transaction.
     fn is_open(&mut self) -> bool;
 
+    /// If the argument is a shared reference, the address that it points to. idem then refuses a call
+    /// that would overlap another, because the failure of one would undo the success of the other.
+    fn shared(&self) -> Option<usize> {
+        None
+    }
+
     /// Sends one statement. The future may be dropped at any await. A [`Role::Undo`] that has been
     /// polled must take effect all the same, and a [`Role::Keep`] must keep all the work or undo it all.
     ///

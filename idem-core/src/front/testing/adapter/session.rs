@@ -222,6 +222,10 @@ impl<X: Transaction<Via>, Via> Transaction<Via> for Lent<'_, X> {
         self.0.dialect()
     }
 
+    fn shared(&self) -> Option<usize> {
+        self.0.shared()
+    }
+
     fn is_open(&mut self) -> bool {
         self.0.is_open()
     }
