@@ -1,15 +1,15 @@
 //! The least that a driver can be.
 
 use std::sync::mpsc;
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use std::{iter, thread};
 
 use tokio::sync::oneshot;
 
 use crate::workload::leak;
 
-/// A thread that answers requests in batches. Like idem's, it waits up to 100 µs for each of the
-/// callers that it has just answered.
+/// A thread that answers requests in batches. Like idem's, after it has answered several callers, it
+/// sleeps up to 100 µs for each to return.
 pub struct Batcher<Q, A>(mpsc::Sender<(Q, oneshot::Sender<A>)>);
 
 impl<Q: Send + 'static, A: Send + 'static> Batcher<Q, A> {
@@ -18,11 +18,11 @@ impl<Q: Send + 'static, A: Send + 'static> Batcher<Q, A> {
         let mut answered = 0;
         thread::spawn(move || {
             loop {
-                let (mut batch, mut last) = (Vec::new(), Instant::now());
-                while batch.len() < answered && last.elapsed() < Duration::from_micros(100) {
-                    thread::yield_now();
-                    batch.extend(queue.try_iter().inspect(|_| last = Instant::now()));
-                }
+                let returning =
+                    iter::from_fn(|| queue.recv_timeout(Duration::from_micros(100)).ok());
+                let mut batch: Vec<_> =
+                    returning.take(if answered > 1 { answered } else { 0 }).collect();
+                batch.extend(queue.try_iter());
                 if batch.is_empty() {
                     batch.extend(queue.recv().into_iter().chain(queue.try_iter()));
                 }

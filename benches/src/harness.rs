@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use tokio::task::JoinSet;
 
-const ROUNDS: usize = 15;
+const ROUNDS: usize = 7;
 
 /// Reading the clock costs a tenth of the fastest call, so only some calls are timed singly.
 const SAMPLE_EVERY: u64 = 8;

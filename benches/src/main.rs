@@ -62,14 +62,14 @@ async fn run(section: String) {
                 peers::idempotent_redis().await,
                 Side::lasting("floor", floor::redis()),
             ];
-            compare(title, &sides, [500, 12_800]).await;
+            compare(title, &sides, [300, 6_400]).await;
         }
         "mysql" => {
             let sides = [
                 Side::lasting("idem", idem_on(&fresh("MYSQL"))),
                 Side::lasting("sqlx", sql::mysql(&server("MYSQL")).await),
             ];
-            compare("MySQL", &sides, [500, 6_400]).await;
+            compare("MySQL", &sides, [300, 3_200]).await;
         }
         "postgres" => {
             let sides = [
@@ -78,7 +78,7 @@ async fn run(section: String) {
                 sql::tokio_postgres().await,
                 Side::lasting("floor", floor::postgres()),
             ];
-            compare("PostgreSQL", &sides, [500, 6_400]).await;
+            compare("PostgreSQL", &sides, [300, 3_200]).await;
         }
         "sqlite" => {
             let dir = tempfile::tempdir().unwrap();
@@ -88,7 +88,7 @@ async fn run(section: String) {
                 sql::rusqlite(dir.path()),
                 Side::lasting("floor", floor::sqlite(&dir.path().join("floor.db"))),
             ];
-            compare("SQLite", &sides, [1_000, 6_400]).await;
+            compare("SQLite", &sides, [300, 3_200]).await;
         }
         "http" => {
             compare("HTTP", &[http::idem(), http::idempotent(), http::bare()], [12_800, 12_800])
