@@ -292,3 +292,23 @@ fn a_result_without_equality_that_reads_back_as_another_value_is_unreadable() {
     assert_eq!([0, 0, 7].map(|fee| charge(&idem, fee).unwrap().fee), [0, 0, 7]);
     assert_says(&refusal(charge(&idem, 7)), "not equal to the first value");
 }
+
+#[test]
+fn a_wide_integer_replays_from_any_enum_that_serde_can_read_and_is_unreadable_from_the_rest() {
+    #[derive(Debug, Serialize, Deserialize)]
+    enum External {
+        Paid { wei: u128 },
+    }
+    #[derive(Debug, Serialize, Deserialize)]
+    #[serde(tag = "kind", content = "of")]
+    enum Adjacent {
+        Paid { wei: u128 },
+    }
+    #[derive(Debug, Serialize, Deserialize)]
+    #[serde(tag = "kind")]
+    enum Internal {
+        Paid { wei: u128 },
+    }
+    assert_exact((External::Paid { wei: u128::MAX }, Adjacent::Paid { wei: u128::MAX }));
+    assert_unreadable(&memory(), Internal::Paid { wei: 1 }, "Add `content = \"..\"` to the enum");
+}

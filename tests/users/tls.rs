@@ -5,5 +5,6 @@ fn main() {
     assert!(refusal.contains("cannot connect"), "{refusal}");
     assert!(rustls::crypto::CryptoProvider::get_default().is_none());
     // This panics unless the build has exactly one provider.
+    #[allow(deprecated)]
     rustls::ClientConfig::builder();
 }

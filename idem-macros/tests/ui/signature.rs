@@ -31,8 +31,8 @@ fn hidden(id: u32) -> Result<impl ToString, Error> {
 }
 
 #[idempotent(key = fields(id))]
-fn future(id: u32) -> impl Future<Output = Result<u32, Error>> {
-    async move { Ok(id) }
+fn opaque(id: u32) -> impl ToString {
+    id
 }
 
 #[idempotent(key = fields(id))]
