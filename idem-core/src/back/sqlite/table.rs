@@ -8,18 +8,20 @@ use crate::back::sql::{self, ROW};
 use crate::store::{Op, Reply, StoreError, now};
 use crate::tx::{Column, Dialect, Param, Rows, Setting, SqlError, Statement, Table};
 
+// The `+` before a parameter hides its value from the planner. Having looked at it, SQLite would compile
+// the statement again for each new value.
 const ROW_AND_HOLDER: &[Column] = &[ROW[0], ROW[1], ROW[2], ROW[3], Column::Integer];
-const READ: &str = "SELECT ?2, version, written_at, data, unsettled FROM (SELECT 1) LEFT JOIN idem_records ON key = ?1";
+const READ: &str = "SELECT ?2, version, written_at, data, unsettled FROM (SELECT 1) LEFT JOIN idem_records ON key = +?1";
 /// Returns nothing on a connection to another file, even a copy of this one.
 const READ_IF_HERE: &str = "SELECT ?2, version, written_at, data
-    FROM pragma_database_list LEFT JOIN idem_records ON key = ?1
+    FROM pragma_database_list LEFT JOIN idem_records ON key = +?1
     WHERE name = 'main' AND file = CAST(?3 AS TEXT)";
 const INSERT: &str =
     "INSERT INTO idem_records (key, written_at, version, expires_at, unsettled, data)
     VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT (key) DO NOTHING";
 const UPDATE: &str = "UPDATE idem_records
     SET written_at = ?2, version = ?3, expires_at = ?4, unsettled = ?5, data = ?6
-    WHERE key = ?1 AND version = ?7";
+    WHERE key = +?1 AND version = +?7";
 
 pub(super) struct Records {
     /// The file that a caller's connection must be on, as SQLite spells it. The store's own
