@@ -67,14 +67,14 @@ async fn run(section: String) {
         "mysql" => {
             let sides = [
                 Side::lasting("idem", idem_on(&fresh("MYSQL"))),
-                Side::lasting("sqlx", sql::mysql(&server("MYSQL")).await),
+                Side::lasting("sqlx", sql::mysql(&server("MYSQL"), false).await),
             ];
             compare("MySQL", &sides, [300, 3_200]).await;
         }
         "postgres" => {
             let sides = [
                 Side::lasting("idem", idem_on(&fresh("POSTGRES"))),
-                Side::lasting("sqlx", sql::sqlx(&server("POSTGRES")).await),
+                Side::lasting("sqlx", sql::sqlx(&server("POSTGRES"), false).await),
                 sql::tokio_postgres().await,
                 Side::lasting("floor", floor::postgres()),
             ];

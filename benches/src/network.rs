@@ -30,13 +30,13 @@ pub async fn report() {
             let link = Link::to(&fresh(name), round_trip);
             row(&format!("{title}, idem"), round_trip, idem_on(&link.url), &[STEADY, BURST]).await;
         }
-        // A pool of ten connections would need half a minute for the burst.
+        // A connection serves one call at a time, so the burst would only measure the size of the pool.
         let link = Link::to(&server("POSTGRES"), round_trip);
-        row("PostgreSQL, sqlx", round_trip, sql::sqlx(&link.url).await, &[STEADY]).await;
+        row("PostgreSQL, sqlx", round_trip, sql::sqlx(&link.url, true).await, &[STEADY]).await;
         row("PostgreSQL, agent-effects", round_trip, peers::agent_effects(&link.url).await, &[])
             .await;
         let link = Link::to(&server("MYSQL"), round_trip);
-        row("MySQL, sqlx", round_trip, sql::mysql(&link.url).await, &[STEADY]).await;
+        row("MySQL, sqlx", round_trip, sql::mysql(&link.url, true).await, &[STEADY]).await;
         let link = Link::to(&server("REDIS"), round_trip);
         row(
             "Redis, idempotency-kit",

@@ -24,9 +24,14 @@ pub fn run(amount: u64) -> (Receipt, Vec<u8>) {
 }
 
 macro_rules! with_a_pool {
-    ($name:ident, $pool:ty, $create:expr, $insert:expr, $update:expr, $select:expr) => {
-        pub async fn $name(url: &str) -> impl Call + use<> {
-            let pool = leak(<$pool>::connect(url).await.unwrap());
+    ($name:ident, $database:ty, $create:expr, $insert:expr, $update:expr, $select:expr) => {
+        /// Unless `is_tuned`, the pool has its defaults, and pings each connection before it lends it.
+        pub async fn $name(url: &str, is_tuned: bool) -> impl Call + use<> {
+            let options =
+                sqlx::pool::PoolOptions::<$database>::new().test_before_acquire(!is_tuned);
+            let pool = leak(
+                options.max_connections(if is_tuned { 32 } else { 10 }).connect(url).await.unwrap(),
+            );
             sqlx::query($create).execute(pool).await.unwrap();
             move |amount| async move {
                 let key = key(amount);
@@ -43,10 +48,10 @@ macro_rules! with_a_pool {
         }
     };
 }
-with_a_pool!(sqlx, sqlx::PgPool, CREATE, INSERT, UPDATE, SELECT);
+with_a_pool!(sqlx, sqlx::Postgres, CREATE, INSERT, UPDATE, SELECT);
 with_a_pool!(
     mysql,
-    sqlx::MySqlPool,
+    sqlx::MySql,
     "CREATE TABLE IF NOT EXISTS by_hand (id varbinary(255) PRIMARY KEY, result blob)",
     "INSERT IGNORE INTO by_hand VALUES (?, NULL)",
     "UPDATE by_hand SET result = ? WHERE id = ?",
