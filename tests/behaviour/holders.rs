@@ -55,7 +55,8 @@ fn an_operator_who_rewrites_a_running_record_and_leaves_does_not_end_its_lease()
     let file = File::new();
     let _holder = hold(&file);
     file.open().erase(&Filter::default().effect("hold"), drop).unwrap();
-    assert_eq!(holders_files(&file), 1);
+    let mark = "SELECT max(unsettled) FROM idem_records";
+    assert_eq!(file.connect().query_row(mark, [], |row| row.get(0)), Ok(1));
     assert_eq!(retry(&file.open()), ErrorKind::InProgress);
 }
 
