@@ -8,9 +8,9 @@ use tokio::runtime::Builder;
 
 use crate::{Database, check_typed, sendable};
 
-fn check(kind: &str) {
-    let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+fn check(kind: &str, threads: fn() -> Builder) {
     check_typed(kind, |session| {
+        let runtime = threads().enable_all().build().unwrap();
         runtime.block_on(async {
             let connection = sea_orm::Database::connect(session.url()).await.unwrap();
             let tx = connection.begin().await.unwrap();
@@ -27,17 +27,27 @@ fn check(kind: &str) {
 
 #[test]
 fn passes_the_suite_on_postgres() {
-    check("POSTGRES");
+    check("POSTGRES", Builder::new_multi_thread);
 }
 
 #[test]
 fn passes_the_suite_on_mysql() {
-    check("MYSQL");
+    check("MYSQL", Builder::new_multi_thread);
 }
 
 #[test]
 fn passes_the_suite_on_sqlite() {
-    check("SQLITE");
+    check("SQLITE", Builder::new_multi_thread);
+}
+
+#[test]
+fn passes_the_suite_on_postgres_with_one_thread() {
+    check("POSTGRES", Builder::new_current_thread);
+}
+
+#[test]
+fn passes_the_suite_on_sqlite_with_one_thread() {
+    check("SQLITE", Builder::new_current_thread);
 }
 
 #[idempotent(key = fields(id), name = "place", tx = tx, store = idem, skip(sql))]
@@ -58,7 +68,7 @@ async fn two_calls_cannot_overlap_on_one_transaction() {
 }
 
 #[tokio::test]
-async fn on_one_thread_a_call_that_is_dropped_inside_a_statement_is_never_run_again() {
+async fn on_one_thread_a_call_that_is_dropped_inside_a_statement_makes_the_commit_fail() {
     let database = Database::new("POSTGRES");
     let idem = Idem::open(&database.url).unwrap();
     let connection = sea_orm::Database::connect(&database.url).await.unwrap();
@@ -67,8 +77,8 @@ async fn on_one_thread_a_call_that_is_dropped_inside_a_statement_is_never_run_ag
         ended = order(&idem, &tx, 1, "SELECT pg_sleep(2)") => panic!("{ended:?}"),
         () = until_it_sleeps(&connection) => {}
     }
-    tx.commit().await.unwrap();
-    assert_eq!(states(&idem), [State::Running]);
+    assert_says(&tx.commit().await.unwrap_err(), "dropped half way");
+    assert_eq!(states(&idem), []);
 }
 
 #[tokio::test]

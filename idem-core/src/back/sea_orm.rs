@@ -6,10 +6,11 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
 
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, TryFutureExt};
 use sea_orm::{
-    ConnectionTrait, DatabaseTransaction, DbBackend, DbErr, QueryResult, RuntimeErr, Value,
+    ConnectionTrait, DatabaseTransaction, DbBackend, DbErr, ExecResult, QueryResult, RuntimeErr,
+    Value,
 };
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::task::block_in_place;
@@ -71,28 +72,55 @@ impl<T> Drop for Unstoppable<'_, T> {
     /// a runtime with other threads can then finish both.
     fn drop(&mut self) {
         let Some(mut statement) = self.0.take() else { return };
-        let runtime = Handle::try_current()
-            .ok()
-            .filter(|it| it.runtime_flavor() == RuntimeFlavor::MultiThread);
         // Inside a `LocalSet`, tokio refuses to block by panicking.
         let finish = |runtime: Handle| {
             catch_unwind(AssertUnwindSafe(|| block_in_place(|| runtime.block_on(&mut statement))))
                 .ok()
         };
-        if runtime.and_then(finish).is_none() {
+        if blockable_runtime().and_then(finish).is_none() {
             statement.now_or_never();
         }
     }
 }
 
+fn blockable_runtime() -> Option<Handle> {
+    Handle::try_current()
+        .ok()
+        .filter(|runtime| runtime.runtime_flavor() == RuntimeFlavor::MultiThread)
+}
+
+async fn script(
+    transaction: &DatabaseTransaction,
+    statement: &Statement<'_>,
+) -> Result<ExecResult, DbErr> {
+    // Where a drop may be unable to undo the call, a cursor makes the commit fail until the call has
+    // ended. PostgreSQL runs a held cursor's query at the commit, and an undo closes the cursor.
+    const TRIPWIRE: &str =
+        "CURSOR WITH HOLD FOR SELECT current_setting('a call with tx was dropped half way')";
+    let has_tripwire =
+        transaction.get_database_backend() == DbBackend::Postgres && blockable_runtime().is_none();
+    let (sql, name) = (statement.sql, statement.sql.rsplit(' ').next().unwrap_or_default());
+    let send = async |sql: &str| transaction.execute_unprepared(sql).await;
+    match statement.role {
+        Role::Open if has_tripwire => {
+            send(sql).await?;
+            let opened = send(&format!("DECLARE {name} {TRIPWIRE}")).await;
+            if opened.is_err() {
+                // An earlier call's cursor is in the way. An aborted transaction would seem to commit.
+                drop(send(&format!("ROLLBACK TO {sql}; RELEASE {sql}")).await);
+            }
+            opened
+        }
+        Role::Keep if has_tripwire => send(&format!("CLOSE {name}; {sql}")).await,
+        // The error may be that of a statement which was dropped, and then the undo was never sent.
+        Role::Undo => send(sql).or_else(|_| send(sql)).await,
+        _ => send(sql).await,
+    }
+}
+
 async fn send(transaction: &DatabaseTransaction, statement: &Statement<'_>) -> Result<Rows, DbErr> {
     if statement.role != Role::Query {
-        let mut sent = transaction.execute_unprepared(statement.sql).await;
-        // The error may be that of a statement which was dropped, and then the undo was never sent.
-        if sent.is_err() && statement.role == Role::Undo {
-            sent = transaction.execute_unprepared(statement.sql).await;
-        }
-        return sent.map(|_| Rows::default());
+        return script(transaction, statement).await.map(|_| Rows::default());
     }
     let values = statement.params.iter().map(|param| match param {
         Param::Integer(number) => Value::from(*number),
