@@ -1,7 +1,7 @@
 //! Webhook events arrive in batches of 500, with duplicates within and between batches.
 //!
 //! Each batch is one transaction. Its new events are applied in one statement, and their records commit
-//! with it. With an async library, call `run_in_async`, and nothing else changes.
+//! with it. With an async library, call `run_in_async`.
 
 use std::time::Duration;
 
