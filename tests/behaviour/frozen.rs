@@ -105,6 +105,8 @@ fn a_deadline_ends_the_wait_for_a_duplicate_and_for_a_silent_store() {
         thread::sleep(Duration::from_secs(3));
         Err(StoreError::refused("too late"))
     }));
+    // The store has just answered something else, which must not buy the call more time.
+    thread::sleep(Duration::from_millis(100));
     assert_says(&refusal(call(&silent)), "did not answer");
     assert!(start.elapsed() < Duration::from_secs(4));
 }

@@ -120,7 +120,7 @@ impl CallContext {
 
     pub(crate) fn call(&self) -> Call {
         let mut call = Call::new(self.request.clone(), self.idem.0.leasing);
-        call.waited = self.waited;
+        (call.waited, call.time_left) = (self.waited, self.time_left());
         call
     }
 

@@ -27,7 +27,7 @@ impl CallContext {
     }
 
     #[inline]
-    fn time_left(&self) -> Option<Millis> {
+    pub(super) fn time_left(&self) -> Option<Millis> {
         Some(millis(self.deadline?.duration_since(SystemTime::now()).unwrap_or_default()))
     }
 }

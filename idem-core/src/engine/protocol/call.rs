@@ -48,6 +48,8 @@ pub(crate) struct Call {
     pub(crate) alive: Option<u64>,
     /// How long its caller has waited for the store already, which counts towards the timeout.
     pub(crate) waited: Millis,
+    /// How long it is until the call's deadline, if it has one.
+    pub(crate) time_left: Option<Millis>,
 }
 
 enum Phase {
@@ -112,6 +114,7 @@ impl Call {
             strikes: 0,
             alive: None,
             waited: 0,
+            time_left: None,
         }
     }
 

@@ -53,10 +53,10 @@ impl Job {
         Self {
             wait_until: now + call.request().wait,
             deadline: now + TIMEOUT.saturating_sub(call.waited),
+            last_deadline: now + call.time_left.map_or(LONGEST_WAIT, |left| left.min(LONGEST_WAIT)),
             call,
             place: Place::Ready,
             reply: Some(reply),
-            last_deadline: now + LONGEST_WAIT,
             next_ending: None,
             row_size: 0,
             failures: 0,
