@@ -233,6 +233,8 @@ fn throttling_delays_a_call_and_then_fails_it_in_time_with_nothing_done() {
     assert_says(&refusal(pay(&idem, &ledger, 6)), "ThrottlingException");
     assert!(start.elapsed() < Duration::from_secs(5));
     is_throttled.store(false, SeqCst);
+    // A last try may be on its way, and is then taken back.
+    idem.flush().unwrap();
     assert_eq!(pay(&idem, &ledger, 6).unwrap(), 6);
 }
 
