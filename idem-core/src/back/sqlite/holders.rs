@@ -7,8 +7,7 @@
 //! SQLite does the locking, so it works wherever the database's own locks do. If anything here fails,
 //! the holder counts as alive, and its lease decides.
 
-use std::cell::{OnceCell, RefCell};
-use std::collections::BTreeSet;
+use std::cell::{Cell, OnceCell};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -22,12 +21,12 @@ pub(super) struct Holders {
     database: PathBuf,
     /// This store's number and its lock, from its first reservation on.
     own: OnceCell<Option<(i64, Connection)>>,
-    dead: RefCell<BTreeSet<i64>>,
+    deaths: Cell<usize>,
 }
 
 impl Holders {
     pub(super) fn new(database: &Path) -> Self {
-        Self { database: database.into(), own: OnceCell::new(), dead: RefCell::default() }
+        Self { database: database.into(), own: OnceCell::new(), deaths: Cell::new(0) }
     }
 
     /// The number to write in a row that this process holds.
@@ -50,14 +49,15 @@ impl Holders {
             file.busy_timeout(Duration::ZERO)?;
             file.query_row("PRAGMA schema_version", [], |_| Ok(()))
         };
-        let mut dead = self.dead.borrow_mut();
-        let is_another = holder > 1 && self.number() != Some(holder);
-        is_another && (dead.contains(&holder) || is_unlocked().is_ok() && dead.insert(holder))
+        // The answer is not remembered, because a new holder's file is unlocked for a moment.
+        let is_dead = holder > 1 && self.number() != Some(holder) && is_unlocked().is_ok();
+        self.deaths.set(self.deaths.get() + usize::from(is_dead));
+        is_dead
     }
 
-    /// How many holders are known to have died.
+    /// How many times a holder has been found dead.
     pub(super) fn deaths(&self) -> usize {
-        self.dead.borrow().len()
+        self.deaths.get()
     }
 
     fn number(&self) -> Option<i64> {

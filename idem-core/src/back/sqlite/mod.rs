@@ -139,6 +139,12 @@ impl Store for Sqlite {
                 Err(error) => parts.abandon(&part, &error),
             }
         }
+        // A row that a write met is not read a second time, so its holder counts as alive for now.
+        for reply in parts.replies.iter_mut().flatten() {
+            if let Applied::Found(Some(row)) = &mut reply.applied {
+                row.is_abandoned = false;
+            }
+        }
         let mut written = parts.replies.into_iter();
         answered.into_iter().filter_map(|reply| reply.map(Ok).or_else(|| written.next())).collect()
     }
