@@ -157,7 +157,7 @@ impl Reconciler {
             let start = Instant::now();
             let records = census
                 .records
-                .get_or_insert_with(|| self.idem.list(Filter::default().state(State::InDoubt)));
+                .get_or_insert_with(|| self.idem.list(Filter::default().state(State::InDoubt)).shuffled());
             let next = records.next_async().await;
             census.reading += start.elapsed();
             match next {

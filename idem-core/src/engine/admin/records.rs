@@ -6,6 +6,7 @@ use super::Filter;
 use crate::KeyHash;
 use crate::engine::error::Error;
 use crate::engine::idem::Idem;
+use crate::engine::protocol::token;
 use crate::engine::record::Record;
 use crate::engine::sync::block_on;
 use crate::store::{AsyncStore, Row, Scan};
@@ -20,11 +21,20 @@ pub struct Records {
     next: Option<Scan>,
     rows: vec::IntoIter<(KeyHash, Row)>,
     now: u64,
+    /// An odd number that decides the order within each page, unless that is left to the store.
+    shuffle: Option<u64>,
 }
 
 impl Records {
     pub(super) fn new(idem: Idem, filter: Filter) -> Self {
-        Self { idem, next: Some(filter.scan()), filter, rows: vec::IntoIter::default(), now: 0 }
+        let (next, rows) = (Some(filter.scan()), vec::IntoIter::default());
+        Self { idem, filter, next, rows, now: 0, shuffle: None }
+    }
+
+    /// Gives the records of each page in a random order. Several workers that list the same records
+    /// then divide them, instead of all going for the same one at the same time.
+    pub(crate) fn shuffled(self) -> Self {
+        Self { shuffle: Some(token() | 1), ..self }
     }
 
     /// The next record, for async code. A record that cannot be decoded gives an `Err`, and the
@@ -48,7 +58,10 @@ impl Records {
                 .await;
             self.next = None;
             match page {
-                Ok((page, scan)) => {
+                Ok((mut page, scan)) => {
+                    if let Some(shuffle) = self.shuffle {
+                        page.rows.sort_unstable_by_key(|(key, _)| key.tail().wrapping_mul(shuffle));
+                    }
                     self.next = page.next.map(|cursor| Scan { cursor: Some(cursor), ..scan });
                     (self.rows, self.now) = (page.rows.into_iter(), page.now);
                 }
