@@ -3,7 +3,8 @@
 #![cfg_attr(not(doctest), doc = include_str!(concat!("../", env!("CARGO_PKG_README"))))]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
-// Three floors, and the seam that the lowest implements. `docs/architecture.md` draws them.
+// `front` calls `engine`, which calls the traits in `seam`, which `back` implements. See
+// `docs/architecture.md`.
 mod back;
 mod engine;
 mod front;
@@ -62,11 +63,11 @@ pub use self::seam::hash::KeyHash;
 #[doc(inline)]
 pub use self::seam::store::{AsyncStore, Store};
 
-/// Marks the point in a body before which nothing has happened. An error before it frees the key, and
-/// one after it is judged as usual.
+/// Marks the point in a body before which nothing has happened. An error before it frees the key,
+/// and one after it is judged by `on_error` or `Failure`.
 ///
-/// It must be a statement of the body itself, and not of a block inside it, so that no path can act
-/// without passing it. A body without it is judged as usual throughout.
+/// The mark must be a statement of the body itself, and not of a block inside it, so that no path
+/// can act without passing it. In a body with no mark, `on_error` or `Failure` judges every error.
 ///
 /// ```
 /// # fn load(_: u64) -> std::io::Result<u64> { Ok(1) }

@@ -1,4 +1,5 @@
-//! What the back ends implement, and the types that cross to them. It imports nothing above it.
+//! The traits that the back ends implement, and the types that they exchange with the engine. This
+//! module imports nothing from `engine`, `front` or `back`.
 
 pub(crate) mod hash;
 pub(crate) mod store;

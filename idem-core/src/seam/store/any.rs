@@ -1,4 +1,4 @@
-//! A store of any kind behind one type, and the bridges between the kinds.
+//! One type for blocking, async and local stores, and a wrapper that makes any of them blocking.
 
 use std::fmt;
 use std::pin::Pin;
@@ -27,19 +27,19 @@ enum Kind {
 }
 
 impl AnyStore {
-    /// An async store.
+    /// Wraps an async store.
     pub fn new(store: impl AsyncStore) -> Self {
         let (limits, table) = (store.limits(), store.table());
         Self::of(Kind::Async(Arc::new(store)), limits, table)
     }
 
-    /// A blocking store. Its futures block the thread that polls them.
+    /// Wraps a blocking store. The wrapper's futures block the thread that polls them.
     pub fn blocking(store: impl Store) -> Self {
         let (limits, table) = (store.limits().with_batches_in_flight(1), store.table());
         Self::of(Kind::Blocking(Arc::new(Mutex::new(store))), limits, table)
     }
 
-    /// A store in this process's memory.
+    /// Wraps a store that lives in this process's memory.
     pub fn local(store: impl LocalStore) -> Self {
         Self::of(Kind::Local(Arc::new(store)), Limits::default(), None)
     }

@@ -57,7 +57,7 @@ impl StoreError {
         Self { verdict: Verdict::Lost, source: Source::from(message).into() }
     }
 
-    /// What may be concluded.
+    /// What the error says about the write, or about the store.
     #[must_use]
     pub fn verdict(&self) -> Verdict {
         self.verdict

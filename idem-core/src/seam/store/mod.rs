@@ -17,7 +17,7 @@ use super::tx::Table;
 /// How long the default [`Store::apply_batch`] goes on before it defers the rest.
 const TIME_SLICE: Duration = Duration::from_millis(100);
 
-/// This machine's clock, in a store's unit, for a store that has no clock of its own.
+/// This machine's time in Unix milliseconds, for a store that has no clock of its own.
 #[must_use]
 pub fn now() -> u64 {
     let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
@@ -54,16 +54,17 @@ pub trait Store: Send + 'static {
         ops.iter().enumerate().map(apply).collect()
     }
 
-    /// Reads a page of rows. Following [`Page::next`] to its end visits every row that matched
-    /// throughout.
+    /// Reads a page of rows. Following [`Page::next`] to its end visits every row that matched the
+    /// filters for the whole of the scan.
     ///
     /// # Errors
     ///
     /// Any failure.
     fn scan(&mut self, scan: &Scan) -> Result<Page, StoreError>;
 
-    /// Removes rows whose [`life`](Write::life) has run out, and counts them. It stops soon after
-    /// `limit`. Each is tested and removed in one atomic step, so a rewritten row survives.
+    /// Removes rows whose [`life`](Write::life) has run out, and returns how many. It may stop once
+    /// it has removed `limit` rows. Each row is tested and removed in one atomic step, so a
+    /// rewritten row survives.
     ///
     /// # Errors
     ///
@@ -125,7 +126,7 @@ pub trait AsyncStore: Send + Sync + 'static {
 
 /// A [`Store`] in this process's memory, which answers at once on the caller's thread.
 ///
-/// It dies with the process and never loses a reply, so idem keeps no lease in it.
+/// Such a store dies with the process and never loses a reply, so idem keeps no lease in it.
 pub trait LocalStore: Send + Sync + 'static {
     /// As for [`Store::apply`].
     ///

@@ -89,15 +89,15 @@ pub struct Write {
     /// The row may be removed this many milliseconds after the write. `None` keeps the row for
     /// ever, even if the row that it replaces had an expiry.
     pub life: Option<u64>,
-    /// Whether this process holds the key while the row stands. A store that can tell when a process
-    /// has died then reports the row as [abandoned](Row::is_abandoned).
+    /// Whether the writing process holds the key until this row is replaced. If that process dies,
+    /// a store that can detect its death reports the row as [abandoned](Row::is_abandoned).
     pub is_held: bool,
     /// The encoded record.
     pub data: Bytes,
 }
 
 impl Write {
-    /// A write of a settled row that is kept for good.
+    /// A write of a row that is neither unsettled nor held, and never expires.
     pub fn new(expected: Option<Version>, version: Version, data: impl Into<Bytes>) -> Self {
         Self { expected, version, unsettled: false, life: None, is_held: false, data: data.into() }
     }
@@ -113,7 +113,7 @@ impl Write {
 #[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Row {
-    /// The version that it was written with.
+    /// The version that the row was written with.
     pub version: Version,
     /// The [`Reply::now`] of its write.
     pub written_at: u64,
@@ -168,7 +168,7 @@ impl Reply {
         Self::new(now, Applied::Found(row))
     }
 
-    /// A reply with these parts, for the cases that have no constructor of their own.
+    /// Makes any reply. Use it for the cases that have no constructor of their own.
     #[must_use]
     pub fn new(now: u64, applied: Applied) -> Self {
         Self { now, applied }
@@ -224,7 +224,7 @@ pub struct Page {
     pub now: u64,
     /// The rows, in any order.
     pub rows: Vec<(KeyHash, Row)>,
-    /// Where to go on from, unless this is the last page.
+    /// The cursor for the next page, or `None` on the last page.
     pub next: Option<Vec<u8>>,
 }
 

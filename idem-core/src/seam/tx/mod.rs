@@ -1,4 +1,5 @@
-//! The seam for `tx`: how idem writes its record in a transaction that the caller owns.
+//! The traits behind the `tx` option: how idem writes its record in a transaction that the caller
+//! owns.
 //!
 //! A [`Table`] writes the SQL of one database, and a [`Transaction`] sends it through one client
 //! library. An adapter for another library is therefore short. [`Transaction`] says what it must do.

@@ -7,13 +7,14 @@ use std::fmt;
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Statement<'a> {
-    /// What it is for.
+    /// What the statement is for.
     pub role: Role,
-    /// One statement for a [`Role::Query`]. The others may have several, and have no parameters.
+    /// The SQL text. For a [`Role::Query`] it is one statement. For the other roles it may be
+    /// several, and has no parameters.
     pub sql: &'a str,
     /// The values to bind, in order.
     pub params: Vec<Param<'a>>,
-    /// The types of the first columns that it returns. Any after those are not read.
+    /// The types of the first columns that the statement returns. Later columns are not read.
     pub columns: &'static [Column],
 }
 
@@ -29,7 +30,8 @@ impl<'a> Statement<'a> {
     }
 }
 
-/// What a [`Statement`] is for. Only an adapter whose library counts savepoints needs to look.
+/// What a [`Statement`] is for. Only an adapter whose library counts savepoints needs to check the
+/// role.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Role {
     /// Opens the savepoint that encloses the call.
@@ -59,7 +61,7 @@ impl<'a> Param<'a> {
     }
 }
 
-/// The type of a column that a [`Statement`] returns. Either may be `NULL`.
+/// The type of a column that a [`Statement`] returns. A column of either type may be `NULL`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Column {
     /// A 64-bit integer.
@@ -78,7 +80,8 @@ pub enum Cell {
 }
 
 impl Cell {
-    /// Reads the `columns` of each row, with a function for each type that takes a row and an index.
+    /// Reads the `columns` of each row, by calling `integer` or `bytes` with the row and the
+    /// column's index.
     ///
     /// # Errors
     ///
@@ -108,7 +111,7 @@ impl Cell {
 pub struct Rows {
     /// The cells of the first row, then those of the second, and so on.
     pub cells: Vec<Cell>,
-    /// How many rows were written, by a statement that has no columns.
+    /// How many rows the statement wrote. It is read only for a statement that returns no columns.
     pub changed: u64,
 }
 

@@ -5,7 +5,7 @@ use crate::store::{Op, Reply, StoreError};
 
 /// A store's table, as a caller's own connection reaches it.
 pub trait Table: Send + Sync + 'static {
-    /// The database that it is in.
+    /// The kind of database that holds the table.
     fn dialect(&self) -> Dialect;
 
     /// The most operations that one statement can apply.
@@ -16,9 +16,9 @@ pub trait Table: Send + Sync + 'static {
     /// The statement that applies `ops`. There is at least one, and their keys are distinct.
     fn statement<'a>(&'a self, ops: &'a [Op]) -> Statement<'a>;
 
-    /// Reads the answer to that statement, in the order of its operations. A write that has no reply
-    /// was not made, and idem then reads its key. If a read has no reply, the connection is to
-    /// another database.
+    /// Reads the answer to that statement, in the order of its operations. `None` for a write means
+    /// that it was not made, and idem then reads its key. `None` for a read means that the
+    /// connection is to another database.
     fn replies(&self, statement: &Statement<'_>, rows: Rows) -> Vec<Option<Reply>>;
 
     /// A setting of the caller's connection that must be on while idem writes.
@@ -26,18 +26,18 @@ pub trait Table: Send + Sync + 'static {
         None
     }
 
-    /// What an error means for the call. `None` means that the database has no such table.
+    /// Converts an error of the database. `None` means that the database has no such table.
     fn failure(&self, error: SqlError) -> Option<StoreError>;
 }
 
 /// The queries for one setting of a connection. Each returns the setting's value, where 0 is off.
 #[derive(Clone, Copy, Debug)]
 pub struct Setting {
-    /// Reads it.
+    /// The query that reads the setting.
     pub read: &'static str,
-    /// Turns it on.
+    /// The query that turns the setting on.
     pub on: &'static str,
-    /// Turns it off.
+    /// The query that turns the setting off.
     pub off: &'static str,
 }
 

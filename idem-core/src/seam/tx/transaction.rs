@@ -40,8 +40,8 @@ pub trait Transaction<Via> {
     /// The database's error, or the client's.
     async fn send(&mut self, statement: &Statement<'_>) -> Result<Rows, SqlError>;
 
-    /// Is called from `Drop`, when a call ends while its savepoint is open. It must queue `undo`
-    /// ahead of whatever the caller sends next, or else make the commit fail.
+    /// idem calls this from `Drop`, when a call ends while its savepoint is open. The adapter must
+    /// queue `undo` ahead of whatever the caller sends next, or else make the commit fail.
     fn abandon(&mut self, undo: &Statement<'_>);
 }
 
