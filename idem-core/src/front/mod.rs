@@ -1,5 +1,5 @@
-//! The front ends: the ways in which a program asks for an effect. Each is built on a
-//! [`Reservation`](crate::Reservation).
+//! The front ends: the ways in which a program asks for an effect. Outside a transaction, each is
+//! built on a [`Reservation`](crate::Reservation).
 
 #[cfg(feature = "agent")]
 pub mod agent;

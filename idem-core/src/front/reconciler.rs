@@ -121,7 +121,7 @@ impl Reconciler {
         self
     }
 
-    /// How many effects it resumes at once. The default is 16.
+    /// How many effects the reconciler resumes at once. The default is 16.
     pub fn concurrency(self, calls: usize) -> Self {
         Self { concurrency: calls.max(1), ..self }
     }
@@ -191,7 +191,8 @@ impl Reconciler {
                     confined(&self.idem, key, || call.as_mut().poll(context))
                         .unwrap_or_else(|why| Poll::Ready(Err(why)))
                 };
-                // The handler has the redacted values, and only the effect itself knows how to cut them out.
+                // The handler has the redacted values, and only the effect itself can cut them out
+                // of an error's text.
                 poll_fn(poll)
                     .await
                     .map_err(|why| if doubt.is_redacted() { WITHHELD.into() } else { why })
@@ -232,7 +233,7 @@ impl Census {
         (*count, *oldest) = (*count + 1, doubt.age().max(*oldest));
     }
 
-    /// Publishes the counts, and returns how long the store took.
+    /// Ends the pass and publishes its counts. Returns the time that was spent reading the store.
     fn close(&mut self) -> Millis {
         for (effect, counted) in &mut self.effects {
             let (count, oldest) = std::mem::take(counted);

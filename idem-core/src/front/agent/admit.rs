@@ -19,7 +19,7 @@ pub(super) const SCOPE: &str = "idem_scope";
 pub(super) enum Admission {
     /// Run the tool with these arguments.
     Run(Permit, Box<RawValue>),
-    /// The first result, and a note.
+    /// Answer with the first call's result, and this note for the model.
     Replay(Box<RawValue>, String),
     Refuse(String),
 }
@@ -39,7 +39,7 @@ impl Permit {
         drop(self.running);
     }
 
-    /// Returns what to tell the model.
+    /// Frees the key or leaves it in doubt, as `on_error` says. Returns the note for the model.
     pub(super) async fn fail(self) -> &'static str {
         let (concluding, note) = match self.on_error {
             OnError::Release => (self.reservation.release(), tell::DID_NOTHING),
@@ -61,7 +61,7 @@ pub(super) struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
-    /// The error is what to tell the model.
+    /// Checks a call's arguments against the schema. An `Err` is the note for the model.
     pub(super) fn read(
         guard: &'a Guard,
         name: &'a str,
@@ -93,7 +93,7 @@ impl<'a> Call<'a> {
         Ok(Self { guard, name, tool, schema, arguments, token })
     }
 
-    /// Whether this is the very call that has `permit`.
+    /// Whether this call is a retry of the one that holds `permit`, with equal arguments.
     pub(super) fn repeats(&self, permit: &Permit) -> bool {
         permit.meaning == self.arguments.meaning
             && self.own_key().is_ok_and(|key| key.hash() == permit.running.0)
@@ -185,7 +185,8 @@ impl<'a> Call<'a> {
         if !self.arguments.nulls.is_empty() {
             effect = effect.check("which arguments are null", &self.arguments.nulls);
         }
-        // A name that only one of two calls compares is no difference, so an absent argument is compared too.
+        // The engine ignores a name that only one of two calls checks. So an absent argument is
+        // checked too, as an empty list.
         let mut rest = self.arguments.meaning.clone();
         rest.retain(|name, _| !self.is_in_the_key(name));
         for name in self.schema.names().filter(|name| !self.is_in_the_key(name)) {

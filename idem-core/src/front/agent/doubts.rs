@@ -1,4 +1,4 @@
-//! Finds the doubts that a call could be a rewording of.
+//! Finds a tool's in-doubt calls, because a new call may repeat one of them in other words.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Mutex;
@@ -20,7 +20,7 @@ static RUNNING: Mutex<BTreeMap<KeyHash, IsCancelled>> = Mutex::new(BTreeMap::new
 
 type IsCancelled = Box<dyn Fn() -> bool + Send>;
 
-/// Keeps a call among [`RUNNING`].
+/// Keeps a call in [`RUNNING`] until it is dropped.
 pub(super) struct Running(pub(super) KeyHash);
 
 impl Running {
@@ -29,7 +29,8 @@ impl Running {
         Self(key)
     }
 
-    /// The model never hears how a cancelled call ended, so it counts as a doubt even while it runs.
+    /// Sets how to tell that the call was cancelled. A cancelled call counts as a doubt even while
+    /// it runs, because the model never hears how it ended.
     pub(super) fn is_cancelled_if(&self, is_cancelled: impl Fn() -> bool + Send + 'static) {
         lock(&RUNNING).insert(self.0, Box::new(is_cancelled));
     }
@@ -42,8 +43,8 @@ impl Drop for Running {
 }
 
 impl Guard {
-    /// The doubts that stand in the way of the call with `key`, or `None` if it is too soon to tell.
-    /// None does if the call has a record of its own, since it is then a retry.
+    /// Returns the doubts that block the call with `key`, or `None` if it is too soon to tell. The
+    /// list is empty if the call has a record of its own, since it is then a retry.
     ///
     /// The call of a process that has just died still reads as running. So a call that is running
     /// elsewhere is watched until it ends, lapses, or renews its lease.
@@ -74,7 +75,7 @@ impl Guard {
         }
     }
 
-    /// The record that decides a call with `key`, if there is one.
+    /// Returns the record of `key`, unless the key is free.
     pub(super) async fn find(&self, key: &Key) -> Result<Option<Record>, Error> {
         let record = self.idem.find_async(&key.to_string()).await?;
         Ok(record.filter(|record| record.state() != State::Free))

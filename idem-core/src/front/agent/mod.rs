@@ -39,7 +39,8 @@ use self::mcp::Tasks;
 use self::schema::Schema;
 use crate::{Attempt, Idem, OnError};
 
-/// Runs each of an agent's tool calls once. Clones are cheap, and share what they know.
+/// Runs each of an agent's tool calls once. Clones are cheap, and share the store and the running
+/// tasks.
 #[derive(Clone)]
 #[must_use]
 pub struct Guard {
@@ -63,8 +64,8 @@ pub struct Tool {
 }
 
 impl Tool {
-    /// Only these arguments identify the effect. A call that differs in another is refused. By default
-    /// they all do.
+    /// Sets the arguments that identify the effect, which by default are all of them. A call that
+    /// matches in these but differs in another argument is refused.
     pub fn key(self, arguments: impl IntoIterator<Item: Into<String>>) -> Self {
         Self { key: Some(arguments.into_iter().map(Into::into).collect()), ..self }
     }
@@ -80,7 +81,7 @@ impl Tool {
         Self { undoes: Some(tool.into()), ..self }
     }
 
-    /// Every call runs.
+    /// Turns the guard off for this tool, so that every call to it runs.
     pub fn unguarded(self) -> Self {
         Self { is_unguarded: true, ..self }
     }
@@ -97,8 +98,9 @@ pub struct Reply {
 }
 
 impl Guard {
-    /// `scope` names the account, so that one never gets another's result. With an empty one, every
-    /// call is refused. `on_error` says whether a tool that fails may have acted.
+    /// Makes a guard for the account that `scope` names. One account never gets another's result,
+    /// and with an empty `scope` every call is refused. `on_error` says whether a tool that fails
+    /// may have acted.
     pub fn new(idem: Idem, scope: impl AsRef<str>, on_error: OnError) -> Self {
         let (scope, ttl) = (scope.as_ref().into(), Duration::from_secs(24 * 3600));
         Self {
@@ -112,14 +114,15 @@ impl Guard {
         }
     }
 
-    /// The same guard, for one of the accounts that share its scope.
+    /// Returns a guard with the same settings, whose scope is `account` inside this guard's scope.
     pub fn within(&self, account: &str) -> Self {
         let is_named = !self.scope.trim().is_empty() && !account.trim().is_empty();
         let scope = is_named.then(|| Value::from([&*self.scope, account]).to_string());
         Self { scope: scope.unwrap_or_default().into(), ..self.clone() }
     }
 
-    /// For how long an equal call counts as a retry, unless its tool says. The default is 24 hours.
+    /// For how long an equal call counts as a retry, for tools with no [`Tool::ttl`] of their own.
+    /// The default is 24 hours.
     pub fn ttl(self, ttl: Duration) -> Self {
         Self { ttl, ..self }
     }
@@ -138,7 +141,9 @@ impl Guard {
         if self.guards(tool) { token::offer(schema.clone()) } else { schema.clone() }
     }
 
-    /// Runs `tool` once, or replays its result. `run` is given the arguments as `schema` reads them.
+    /// Runs `tool` once, or replays its result. `run` gets the arguments, converted to the types
+    /// that `schema` asks for, and the attempt. An unguarded tool gets the arguments unchanged, and
+    /// no attempt.
     pub async fn call<E: Display, F: Future<Output = Result<Value, E>>>(
         &self,
         tool: &str,

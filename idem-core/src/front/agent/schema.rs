@@ -12,7 +12,7 @@ use serde_json::{Map, Value};
 
 use super::raw;
 
-/// A reference may lead back to itself.
+/// How many references are followed in a row. There is a limit because they can form a cycle.
 const MOST_REFERENCES: usize = 16;
 
 /// How many of the ways in which a call fails the schema are named, and in how many characters each.
@@ -34,9 +34,9 @@ const OPEN_ENDED: [&str; 10] = [
 
 pub(super) struct Schema {
     written: Value,
-    /// The same, with `nullable` spelled as JSON Schema spells it.
+    /// The schema as written, with OpenAPI's `nullable` turned into a `null` type.
     root: Value,
-    /// It is missing for a schema that is not valid, or that refers to another document.
+    /// `None` for a schema that is not valid, or that refers to another document.
     validator: Option<Validator>,
 }
 
@@ -44,7 +44,8 @@ pub(super) struct Schema {
 pub(super) struct Arguments {
     /// What the tool is given. An argument that needed no repair is just as the model wrote it.
     pub(super) repaired: Box<RawValue>,
-    /// What they mean: the same, without any member that says no more than its absence would.
+    /// The repaired arguments, without the optional members that are null or have their default.
+    /// The key is made from these.
     pub(super) meaning: Map<String, Value>,
     /// The paths of the nulls that `meaning` leaves out, although the schema gives them no default. In
     /// an update, each may mean "clear this".
@@ -62,7 +63,7 @@ impl Schema {
         self.written == *schema
     }
 
-    /// The arguments that it lists.
+    /// The names of the arguments that the schema lists.
     pub(super) fn names(&self) -> impl Iterator<Item = &String> {
         self.resolve(&self.root)["properties"].as_object().into_iter().flat_map(Map::keys)
     }
@@ -82,7 +83,7 @@ impl Schema {
         false
     }
 
-    /// The error says how the arguments fail the schema.
+    /// Repairs and validates a call's arguments. An `Err` says how they fail the schema.
     pub(super) fn read(&self, written: &BTreeMap<String, &RawValue>) -> Result<Arguments, String> {
         let parse = |(name, json): (&String, &&RawValue)| {
             Ok((name.clone(), serde_json::from_str(json.get())?))
@@ -147,7 +148,8 @@ impl Schema {
                 }
             }
             Value::Object(members) => {
-                // Only a tool can be said to take nothing. Any other object that lists nothing is free.
+                // An empty `properties` means "no arguments" only at the root. A nested object with
+                // an empty `properties` may have any members.
                 let is_a_tool = ptr::eq(node, self.resolve(&self.root));
                 let is_closed =
                     node["properties"].as_object().is_some_and(|it| is_a_tool || !it.is_empty())
@@ -201,7 +203,7 @@ impl Schema {
         }
     }
 
-    /// `member` has had its own defaults dropped.
+    /// Whether `member` equals `default`. The defaults inside `member` have been dropped already.
     fn is_default(&self, schema: &Value, member: &Value, default: &Value) -> bool {
         if member.is_f64() || default.is_f64() {
             return member.as_f64() == default.as_f64();
@@ -243,7 +245,8 @@ impl Schema {
         })
     }
 
-    /// Follows references, and any `step`, until a schema says something besides.
+    /// Follows `$ref`, a lone `allOf` and `step`, until it reaches a schema with constraints of its
+    /// own.
     fn follow<'a>(&'a self, schema: &'a Value, step: fn(&Value) -> Option<&Value>) -> &'a Value {
         let next = |node: &&'a Value| {
             let only = || node["allOf"].as_array().filter(|all| all.len() == 1)?.first();
@@ -301,7 +304,7 @@ fn is_required(node: &Value, name: &str) -> bool {
     node["required"].as_array().is_some_and(|names| names.iter().any(|it| it == name))
 }
 
-/// Whether it holds an integer that was too long for 64 bits, and so was read as a float.
+/// Whether `value` holds an integer that was too long for 64 bits, and so was read as a float.
 fn has_lost_digits(value: &Value) -> bool {
     match value {
         Value::Number(number) => {

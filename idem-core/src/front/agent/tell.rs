@@ -51,7 +51,8 @@ pub(super) fn held_back(doubts: &[Record], token: &str) -> String {
     )
 }
 
-/// `token` is for a call that met a done record.
+/// The note for a refused call. If the call met a done record, the note offers `token` to repeat
+/// it.
 pub(super) fn refused(error: &Error, token: Option<&str>) -> String {
     match (error.kind(), error.record()) {
         (ErrorKind::InDoubt, Some(doubt)) if error.key() != Some(doubt.key()) => format!(

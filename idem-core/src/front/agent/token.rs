@@ -1,8 +1,9 @@
-//! The tokens with which a model says that it means a call.
+//! The tokens with which a model confirms that a call is deliberate, and not a retry.
 //!
-//! A token is `AGAIN`, `AGAIN.OTHER` or `.OTHER`. `AGAIN` counts the repeats of a call that is done, and
-//! goes in the key. `OTHER` says that the call is none of its tool's doubts, and does not. Each is a hash
-//! of records whose generations are random, so no process need remember one, and no model can guess one.
+//! A token is `AGAIN`, `AGAIN.OTHER` or `.OTHER`. `AGAIN` counts the repeats of a call that is
+//! done, and goes in the key. `OTHER` says that the call differs from each of its tool's in-doubt
+//! calls, and stays out of the key. Each is a hash of records whose generations are random, so no
+//! process need remember one, and no model can guess one.
 
 use serde_json::{Value, json};
 
@@ -28,13 +29,14 @@ impl Token {
         Self { again: (!again.is_empty()).then(|| again.into()), other: other.into() }
     }
 
-    /// How many repeats it claims to follow.
+    /// The repeat number in the token, or 0 if it has none.
     pub(super) fn count(&self) -> u32 {
         let count = self.again.as_ref().and_then(|again| again.split_once('-')?.0.parse().ok());
         count.unwrap_or(0)
     }
 
-    /// The same token, which also says that the call with `key` is none of `doubts`.
+    /// Returns this token with an `OTHER` part, which says that the call with `key` repeats none of
+    /// `doubts`.
     pub(super) fn other_than(&self, key: &Key, doubts: &[Record]) -> String {
         format!("{}.{}", self.again.as_deref().unwrap_or_default(), other(key, doubts))
     }

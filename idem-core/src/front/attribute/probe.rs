@@ -56,7 +56,7 @@ pointers!(&T, Arc<T>, Rc<T>, Box<T>);
 
 macro_rules! ranks {
     ($($rank:ident for $probe:ty where [$($bounds:tt)*] => $verdict:ident, $data:ty, $get:expr;)*) => {$(
-        /// One rank of the lookup.
+        /// One of the traits that method lookup tries in turn.
         pub trait $rank<'a, T> {
             /// The verdict on the argument, and what to compare.
             fn __idem_data(&self) -> ($verdict, Option<&'a $data>);

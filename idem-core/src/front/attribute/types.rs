@@ -30,7 +30,7 @@ impl<T, E> Returns<T, E> for Result<T, E> {
     const TYPES: Types<Self, T, E> = Types { take: identity, give: identity };
 }
 
-/// Names the `T` of a `Result`, where no inference can.
+/// Names the `T` of a `Result`, for the places where the compiler cannot infer it.
 pub trait Fallible {
     /// The `T`.
     type Value;
@@ -68,13 +68,14 @@ impl<E: From<Error>> FromIdem for E {}
 /// Names the `T` and `E` of a function that returns `R`, to ask for their bounds one by one.
 #[derive(Debug)]
 pub struct Types<R, T, E> {
-    /// From the body.
+    /// Converts the body's return value to a plain `Result`.
     pub take: fn(R) -> Result<T, E>,
-    /// To the caller.
+    /// Converts a plain `Result` to the function's return type.
     pub give: fn(Result<T, E>) -> R,
 }
 
-// Its methods take it by value. Otherwise a blanket trait's method of the same name could be found first.
+// `Types` is `Copy` so that its methods can take `self` by value. Otherwise a blanket trait's
+// method of the same name could be found first.
 impl<R, T, E> Copy for Types<R, T, E> {}
 
 impl<R, T, E> Clone for Types<R, T, E> {
@@ -150,7 +151,7 @@ impl<R, T, E> Types<R, T, E> {
     }
 }
 
-/// Found first by `(&&types).__idem_carrier()`.
+/// The trait that `(&&types).__idem_carrier()` resolves to if the error is `Send`.
 pub trait SendError {
     /// How to treat the error.
     fn __idem_carrier(&self) -> Keep {
@@ -160,7 +161,7 @@ pub trait SendError {
 
 impl<R, T, E: Send> SendError for &Types<R, T, E> {}
 
-/// Found otherwise.
+/// The fallback for [`SendError`], if the error is not known to be `Send`.
 pub trait LocalError {
     /// How to treat the error.
     fn __idem_carrier(&self) -> Return {
@@ -170,7 +171,7 @@ pub trait LocalError {
 
 impl<R, T, E> LocalError for Types<R, T, E> {}
 
-/// Found first by `(&&types).__idem_equality()`.
+/// The trait that `(&&types).__idem_equality()` resolves to if the value has `PartialEq`.
 pub trait HasEquality<T> {
     /// The value's `==`.
     fn __idem_equality(&self) -> Option<Equal<T>>;
@@ -182,7 +183,7 @@ impl<R, T: PartialEq, E> HasEquality<T> for &Types<R, T, E> {
     }
 }
 
-/// Found otherwise.
+/// The fallback for [`HasEquality`], if the value is not known to have `PartialEq`.
 pub trait LacksEquality<T> {
     /// Always `None`.
     fn __idem_equality(&self) -> Option<Equal<T>> {

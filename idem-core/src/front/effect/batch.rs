@@ -47,7 +47,8 @@ pub struct Batch<'a, I, J = ByFailure, R = NoRecover, K = NoResume> {
 }
 
 impl<'a, I, J, R, K> Batch<'a, I, J, R, K> {
-    /// Gives each event the effect that `effect` returns for it. An error is that event's result.
+    /// Calls `effect` to make each event's [`Effect`]. If it fails, its error is that event's
+    /// result.
     pub fn new(
         events: &'a [I],
         effect: impl FnMut(&'a I) -> Result<Effect<J, R, K>, Error>,
@@ -84,7 +85,7 @@ impl<'a, I, J, R, K> Batch<'a, I, J, R, K> {
         }))
     }
 
-    /// [`run`](Self::run), for futures, which overlap too.
+    /// [`run`](Self::run), for an async body. The bodies run concurrently.
     ///
     /// # Panics
     ///
@@ -140,7 +141,8 @@ impl<'a, I, J, R, K> Batch<'a, I, J, R, K> {
     }
 }
 
-/// No one bound covers both kinds of body.
+/// The code of `run_in_async` and `run_in_locally`. It is a macro because no single bound covers
+/// both a closure that boxes its future and an `async` closure.
 macro_rules! run_in {
     ($batch:ident, $transaction:ident, $body:ident) => {{
         let plans = $batch.effects.into_iter().map(|effect| Ok(effect?.plan));
@@ -162,8 +164,8 @@ impl<'a, I> Batch<'a, I> {
     /// Hands `body` the events that are new, and writes their records in `transaction`. The body
     /// returns one value for each, in order.
     ///
-    /// If it fails, its work is undone, and it is called again for each half of those events, until
-    /// each failure belongs to one event. So it must act only through the transaction.
+    /// If the body fails, its work is undone, and it is called again for each half of those events,
+    /// until each failure belongs to one event. So the body must act only through the transaction.
     ///
     /// # Errors
     ///
@@ -171,7 +173,7 @@ impl<'a, I> Batch<'a, I> {
     ///
     /// # Panics
     ///
-    /// If the body returns another number of values. Its work is undone.
+    /// If the body does not return exactly one value for each event. Its work is undone.
     pub fn run_in<T, E, X, Via>(
         self,
         transaction: X,
@@ -210,7 +212,8 @@ impl<'a, I> Batch<'a, I> {
         run_in!(self, transaction, body)
     }
 
-    /// The same for an `async` closure, whose future the compiler can never prove to be `Send`.
+    /// `run_in_async`, for an `async` closure, whose future the compiler can never prove to be
+    /// `Send`.
     pub(crate) async fn run_in_locally<T, E, X, Via>(
         self,
         transaction: X,

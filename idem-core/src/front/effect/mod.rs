@@ -79,7 +79,7 @@ impl Effect {
     }
 
     /// Reserves the key, for a caller who does the effect itself and then says how it ended. Every
-    /// other way of running an effect is built on this.
+    /// other way of running an effect outside a transaction is built on this.
     ///
     /// ```
     /// use idem_core::{Effect, Idem, Key, Reserved};
@@ -133,8 +133,9 @@ impl<J, R, K> Effect<J, R, K> {
         self
     }
 
-    /// [`check_bytes`](Self::check_bytes), for bytes that have several spellings. Their `meaning` is
-    /// compared in their place, if both this call and the first have one.
+    /// [`check_bytes`](Self::check_bytes), for content that can be encoded in several ways, such as
+    /// JSON. `meaning` is a normalised form of `bytes`, and is compared in their place. With
+    /// `None`, the bytes are compared. A call that has a meaning differs from one that has none.
     pub fn check_meaning(mut self, name: &str, bytes: &[u8], meaning: Option<&[u8]>) -> Self {
         self.plan.check_meaning(name, bytes, meaning);
         self
@@ -146,7 +147,7 @@ impl<J, R, K> Effect<J, R, K> {
         self
     }
 
-    /// Replays for good, like `ttl = "forever"`.
+    /// Replays the result for ever, like `ttl = "forever"`.
     pub fn forever(mut self) -> Self {
         self.plan.ttl(None);
         self
@@ -196,8 +197,9 @@ impl<J, R, K> Effect<J, R, K> {
         }
     }
 
-    /// Asks whether an in-doubt effect happened. It gives a `Result<Option<T>, E>`, or for
-    /// [`run_async`](Self::run_async) a future of one.
+    /// Sets the lookup that finds out whether an in-doubt effect happened. `ask` returns
+    /// `Ok(Some(value))` if it did, and `Ok(None)` if it did not. For
+    /// [`run_async`](Self::run_async), `ask` returns a future of that.
     pub fn recover<F: FnOnce(Attempt) -> O, O>(mut self, ask: F) -> Effect<J, F, K> {
         self.plan.recovers();
         Effect { plan: self.plan, judge: self.judge, recover: ask, resume: self.resume }
@@ -267,7 +269,8 @@ impl<J, R, K> Effect<J, R, K> {
         finish(run, self.judge, |attempt| self.recover.ask(attempt), body).await
     }
 
-    /// [`run_async`](Self::run_async), but once started it finishes on tokio even if it is dropped.
+    /// [`run_async`](Self::run_async), but once the call has started, it finishes on tokio even if
+    /// this future is dropped.
     ///
     /// # Errors
     ///
@@ -313,7 +316,8 @@ where
     if let Break(result) = run.reserve_with(|record| replay = Some(record)).await {
         return result.map(|value| Outcome { value, replay });
     }
-    // Each closure is called inside its future, so that what it does before its first await counts.
+    // Each closure is called inside its future, so that any work it does before returning a future
+    // is guarded too.
     let attempt = run.attempt();
     let asker = attempt.clone();
     if let Break(result) = run.recover(Keep, pin!(async { recover(asker).await })).await {

@@ -43,7 +43,7 @@ impl<E, F: FnOnce(&E) -> bool> Judges<E> for DoubtIf<F> {
     }
 }
 
-/// There is no `recover`. The key is then taken from doubt only for a rerun, which goes ahead.
+/// The effect has no `recover`. An in-doubt effect then runs again only under `rerun_within`.
 #[derive(Clone, Copy, Debug)]
 pub struct NoRecover;
 
@@ -71,10 +71,10 @@ impl<T, E, F: FnOnce(Attempt) -> Result<Option<T>, E>> Recovers<T, E> for F {
 
 /// An async `recover`, or none.
 pub trait RecoversAsync<T, E> {
-    /// The answer on its way.
+    /// The future that `ask` returns.
     type Answer: Future<Output = Result<Option<T>, E>>;
 
-    /// Whether the effect happened.
+    /// Looks up the effect. The future gives its value, if it happened.
     fn ask(self, attempt: Attempt) -> Self::Answer;
 }
 
@@ -108,7 +108,7 @@ pub struct Resume;
 
 /// Says whether the text of an `E` is kept.
 pub trait Describes<E> {
-    /// How to get it, if so.
+    /// The function that gives an error's text, or `None` if the text is not kept.
     const DESCRIBE: Option<fn(&E) -> String>;
 }
 

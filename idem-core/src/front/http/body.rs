@@ -36,7 +36,7 @@ impl<B> Body<B> {
 }
 
 impl<B: http_body::Body<Data = Bytes, Error: Into<BoxError>>> Body<B> {
-    /// Reads to the end, to a failure, or until it is known to be over `limit`.
+    /// Reads to the end, to a failure, or until the body is known to be over `limit` bytes.
     pub(super) async fn buffer(body: B, limit: usize) -> Self {
         let mut body = Box::pin(body);
         let (mut read, mut trailers) = (Bytes::new(), None);

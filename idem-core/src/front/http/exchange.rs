@@ -1,5 +1,5 @@
-//! One request, from its key to its stored response. A framework's middleware only calls its handler
-//! between these two steps.
+//! One request, from its key to its stored response. A framework's middleware calls `admit`, then
+//! the handler, then `conclude`.
 
 use bytes::Bytes;
 use http::{Response, Uri, request};

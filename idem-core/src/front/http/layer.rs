@@ -27,8 +27,9 @@ type Scope<R> = dyn Fn(&R) -> Option<String> + Send + Sync;
 
 #[cfg(feature = "http")]
 impl IdempotencyLayer {
-    /// `scope` names the caller, so that no caller is given another's response. A request for which
-    /// it gives `None`, or an empty name, is refused. Only a hash of the name is stored.
+    /// Makes the layer. `scope` names the caller, so that no caller is given another's response. A
+    /// request for which it gives `None`, or an empty name, is refused. Only a hash of the name is
+    /// stored.
     ///
     /// `on_error` says whether a handler that answers with a 5xx may have acted. A 502 or a 504
     /// always leaves the key in doubt.
@@ -91,9 +92,9 @@ impl<R> IdempotencyLayer<R> {
         Self { rules: Rules { rerun_within: Some(window), ..self.rules }, ..self }
     }
 
-    /// Says that every effect of the handlers is under the attribute or in one transaction. A retry then
-    /// runs a handler again after any failure or crash, until the `ttl` has passed, and the steps
-    /// that are done replay.
+    /// Declares that each effect in the handlers is guarded by `#[idempotent]`, or is in one
+    /// transaction. A retry then runs a handler again after any failure or crash, until the `ttl`
+    /// has passed, and the steps that are done replay.
     pub fn idempotent_steps(self) -> Self {
         Self { rules: Rules { has_idempotent_steps: true, ..self.rules }, ..self }
     }
@@ -113,13 +114,14 @@ impl<R> IdempotencyLayer<R> {
     ///
     /// # Panics
     ///
-    /// If that is not a header's name.
+    /// If `name` is not a valid header name.
     pub fn key_header(self, name: impl AsRef<str>) -> Self {
         let name = header_name(name.as_ref());
         Self { rules: Rules { key_source: KeySource::Header(name), ..self.rules }, ..self }
     }
 
-    /// Takes the key from the request's head and body, as from the id of a webhook's event.
+    /// Uses the key that `find` returns for the request's head and body, such as a webhook event's
+    /// id.
     pub fn key_from(
         self,
         find: impl Fn(&Parts, &[u8]) -> Option<String> + Send + Sync + 'static,
@@ -132,7 +134,7 @@ impl<R> IdempotencyLayer<R> {
     ///
     /// # Panics
     ///
-    /// If that is not a header's name.
+    /// If `name` is not a valid header name.
     pub fn compare_header(mut self, name: impl AsRef<str>) -> Self {
         self.rules.compared_headers.push(header_name(name.as_ref()));
         self
@@ -147,8 +149,8 @@ impl<R> IdempotencyLayer<R> {
         Self { rules: Rules { fingerprint: Some(Arc::new(fingerprint)), ..self.rules }, ..self }
     }
 
-    /// Judges each response by its head and its body, for a protocol such as GraphQL that fails with a
-    /// 200. Where it gives `None`, the status decides.
+    /// Judges each response by its head and its body, for a protocol such as GraphQL that fails
+    /// with a 200. If `judge` gives `None`, the status decides.
     pub fn judge(
         self,
         judge: impl Fn(&response::Parts, &[u8]) -> Option<Disposition> + Send + Sync + 'static,

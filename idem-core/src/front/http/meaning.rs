@@ -112,7 +112,8 @@ impl<'de> Visitor<'de> for Members {
     }
 }
 
-/// It decodes to bytes, because decoding to text would make all invalid bytes one character.
+/// Normalises a URL-encoded form. The fields are decoded to bytes, because decoding to text would
+/// make all invalid bytes one character.
 fn form(body: &[u8], out: &mut Vec<u8>) {
     let spaced: Vec<_> = body.iter().map(|&byte| if byte == b'+' { b' ' } else { byte }).collect();
     let field = |pair: &[u8]| -> Vec<Vec<u8>> {

@@ -128,7 +128,7 @@ impl Problem {
         (code, format!("{title}. {detail}"))
     }
 
-    /// The client is not told the cause of a fault, so the operator must be.
+    /// Logs the cause of a 5xx for the operator, because the client is not told it.
     fn log(&self) {
         match (self, self.describe()) {
             (_, (status, ..)) if !status.is_server_error() => {}
@@ -160,7 +160,7 @@ impl Problem {
         if matches!(name, "in-progress" | "unavailable") {
             headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
         }
-        // Generated SDKs obey these before they look at the status.
+        // Generated SDKs obey these headers before they look at the status.
         for name in ["stripe-should-retry", "x-should-retry"] {
             headers.insert(
                 name,

@@ -38,7 +38,7 @@ pub(super) struct Rules {
     pub(super) max_request_size: usize,
 }
 
-/// What a request's head says of its key.
+/// The caller and the key, as far as a request's head gives them.
 pub(super) struct Claim {
     caller: Option<String>,
     /// `None` if the key is in the body.
@@ -51,8 +51,8 @@ pub(super) enum KeySource {
     Body(OfRequest<String>),
 }
 
-/// What becomes of the key. A handler that puts one in its response's extensions overrules the
-/// status code.
+/// What a response does to its request's key. The status code decides by default. A handler can
+/// overrule that by putting a `Disposition` in its response's extensions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Disposition {
     /// Store this response, and replay it to every retry.
@@ -165,7 +165,7 @@ impl Rules {
         match status.as_u16() {
             // After a 101, the work goes on where the layer cannot see it. 499 is a client that left.
             100..200 | 408 | 499 | 502 | 504 => Disposition::Doubt,
-            // These ask for the same request again, later or elsewhere.
+            // These statuses ask for the same request again, later or elsewhere.
             307 | 308 | 409 | 425 | 429 => Disposition::Release,
             400..500 if !self.stores_client_errors => Disposition::Release,
             200..500 => Disposition::Store,

@@ -21,7 +21,8 @@ impl Service {
     }
 }
 
-/// A deploy may put a version or a hash in the file's name. Such a word has a digit.
+/// Removes the version or hash that a deploy may put in the executable's name: every word that has
+/// a digit, except the first word.
 fn without_version(program: &str) -> String {
     let words = program.split(|c: char| !c.is_alphanumeric()).enumerate();
     let is_version = |word: &str| word.bytes().any(|byte| byte.is_ascii_digit());

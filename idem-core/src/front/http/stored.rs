@@ -11,8 +11,8 @@ use super::body::Body;
 
 pub(crate) static REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
 
-/// Reading one checks that it is valid HTTP, since an operator who resolves a request gives the same
-/// shape as JSON.
+/// A stored response. Deserializing checks that it is valid HTTP, because an operator who resolves
+/// a request writes one by hand, as JSON.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Stored {
     status: Status,
@@ -67,7 +67,7 @@ impl TryFrom<u16> for Status {
 pub(super) struct Headers(Vec<(HeaderName, HeaderValue)>);
 
 impl Headers {
-    /// A `HeaderMap` panics not far beyond this.
+    /// The most headers that are read back. A `HeaderMap` panics if it gets many more.
     const MOST: usize = 20_000;
 
     pub(super) fn of(headers: &HeaderMap) -> Self {

@@ -88,7 +88,8 @@ where
     }
 }
 
-/// A nested router sees `/a/pay` and `/b/pay` as the same `/pay`. `In` is the type of the request's body.
+/// Finds the URI that the client sent, because a nested router sees both `/a/pay` and `/b/pay` as
+/// `/pay`. `In` is the type of the request's body.
 fn whole_uri<In: 'static>(rules: &Rules, head: &Parts) -> Result<Uri, Problem> {
     // Each version of axum has types of its own, and only this one's `OriginalUri` can be found.
     let is_another_axum = type_name::<In>() == type_name::<axum::body::Body>()

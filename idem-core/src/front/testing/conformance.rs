@@ -109,7 +109,7 @@ fn read(store: &mut impl Store, key: KeyHash) -> Applied {
     apply(store, &Op { key, write: None }).applied
 }
 
-/// The row that `op` leaves if it wins.
+/// Applies `op`, and returns the new row if the write was made.
 fn try_put(store: &mut impl Store, op: &Op) -> Option<Row> {
     let (reply, write) = (apply(store, op), op.write.as_ref()?);
     let row = write.row(reply.now);

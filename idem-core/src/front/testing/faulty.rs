@@ -59,7 +59,8 @@ impl Faulty {
         Self { memory: Memory::new(usize::MAX), controls: Arc::new(Mutex::new(controls)) }
     }
 
-    /// Drops the result, and makes the reservation a lease older.
+    /// Simulates a crash: discards the result, and backdates the reservation so that its lease has
+    /// lapsed.
     fn die(&self, result: &Record, now: Millis) -> Result<Reply, StoreError> {
         let key = result.key();
         if let Applied::Found(Some(row)) =

@@ -33,11 +33,12 @@ pub struct Calls(Guard);
 /// What to do with a `tools/call`.
 #[derive(Debug)]
 pub enum Step {
-    /// Send it to the server as it is.
+    /// Send the request to the server unchanged.
     Pass,
-    /// Send it with these arguments, and then say how it ended.
+    /// Send the request with these arguments. Then report how it ended, with [`Calls::end`] or a
+    /// method of [`Forwarded`].
     Forward(Box<RawValue>, Forwarded),
-    /// Do not send it. Answer with this result.
+    /// Do not send the request. Answer the client with this result.
     Answer(Box<RawValue>),
 }
 
@@ -45,8 +46,8 @@ pub enum Step {
 pub struct Forwarded(Box<Permit>);
 
 impl Calls {
-    /// The message of the error for a call to a tool that the server does not list. Without its schema,
-    /// such a call could not be told from its retry.
+    /// The message of the error for a call to a tool that the server does not list. Such a call is
+    /// refused, because the guard needs the tool's schema to recognise a retry.
     pub const UNKNOWN_TOOL: &str =
         "Unknown tool. Nothing was done. Call only the tools that are listed.";
 
@@ -63,7 +64,8 @@ impl Calls {
         self.guarded_name(tool).map_or_else(|| schema.clone(), |name| self.0.schema(name, schema))
     }
 
-    /// False if the program has said that calls to the tool called `name` pass, listed or not.
+    /// Returns false if the tool called `name` is set as unguarded. Its calls then go straight to
+    /// the server, even if the server does not list it.
     #[must_use]
     pub fn may_guard(&self, name: &str) -> bool {
         self.0.guards(name)
@@ -96,7 +98,8 @@ impl Calls {
         }
     }
 
-    /// Takes the server's `result`. Returns the result to send in its place, if that is another.
+    /// Records the server's `result` for `call`. Returns a replacement to send to the client, or
+    /// `None` to send `result` unchanged.
     pub async fn end(&self, call: Forwarded, result: &RawValue) -> Option<Box<RawValue>> {
         let read = ToolResult::read(result);
         if let Some(task) = read.task() {
@@ -112,7 +115,7 @@ impl Calls {
         None
     }
 
-    /// Takes what the server says of a task: the result of `tasks/get` or the parameters of a notification.
+    /// Records a task's status, from the result of `tasks/get` or the parameters of a notification.
     /// A call that started a task ends when the task does.
     pub async fn observe_task(&self, task: &RawValue) {
         let task = ToolResult::read(task);
@@ -134,12 +137,14 @@ impl Calls {
         }
     }
 
-    /// Says that the client has asked to cancel the task with this `id`, as [`Forwarded::cancel`] does.
+    /// Records that the client has asked to cancel the task with this `id`. This works like
+    /// [`Forwarded::cancel`] on the call that started the task.
     pub fn cancel_task(&self, id: &str) {
         self.0.tasks.cancel(id);
     }
 
-    /// Takes the result of the task with this `id`, as `tasks/result` gives it in older versions.
+    /// Records the result of the task with this `id`, which older versions of the protocol return
+    /// from `tasks/result`.
     pub async fn end_task(&self, id: &str, result: &RawValue) {
         if let Some(call) = self.0.tasks.take(id) {
             self.end(call, result).await;
@@ -148,14 +153,15 @@ impl Calls {
 }
 
 impl Forwarded {
-    /// Says that the client has cancelled the call. A success still counts, but any failure is then a
-    /// doubt, because the tool may have stopped at any point.
+    /// Records that the client has cancelled the call. A success is still stored, but any failure
+    /// is then a doubt, because the tool may have stopped at any point.
     pub fn cancel(&mut self) {
         self.0.on_error = OnError::Doubt;
         self.0.running.is_cancelled_if(|| true);
     }
 
-    /// Takes a JSON-RPC error with this `code`. Returns a note to add to its message, if the tool ran.
+    /// Records that the server answered with a JSON-RPC error with this `code`. Returns a note to
+    /// add to the error's message, or `None` if the code shows that the tool did not run.
     pub async fn fail(self, code: i64) -> Option<&'static str> {
         if TURNED_DOWN.contains(&code) {
             self.withdraw().await;
@@ -164,12 +170,13 @@ impl Forwarded {
         Some(self.0.fail().await)
     }
 
-    /// Says that the tool has not run after all.
+    /// Frees the key, because the tool did not run.
     pub async fn withdraw(self) {
         self.0.reservation.release().await;
     }
 
-    /// Says that the server will never answer. Returns the result to send.
+    /// Leaves the call in doubt, because the server will never answer. Returns the result to send
+    /// to the client.
     pub async fn abandon(self) -> Box<RawValue> {
         self.0.reservation.doubt().await;
         ToolResult::refusal(tell::MAY_HAVE_HAPPENED)

@@ -11,14 +11,14 @@ use super::super::raw;
 
 pub(super) struct ToolResult(BTreeMap<String, Box<RawValue>>);
 
-/// A task that the server has started, and how long it keeps it.
+/// A task that the server has started, and how long the server keeps the task.
 pub(super) struct Task {
     pub(super) id: String,
     pub(super) ttl: Option<Duration>,
 }
 
 impl ToolResult {
-    /// Anything but an object reads as a failure.
+    /// Parses a result. JSON that is not an object becomes a result with `isError` set.
     pub(super) fn read(json: &RawValue) -> Self {
         Self(
             serde_json::from_str(json.get())
@@ -26,7 +26,8 @@ impl ToolResult {
         )
     }
 
-    /// An operator who settles a doubt may give the tool's bare value.
+    /// Parses a stored result. An operator who settled a doubt may have given the tool's bare
+    /// value, which this wraps in a result.
     pub(super) fn stored(json: &RawValue) -> Self {
         let read = Self::read(json);
         if read.member("content").or(read.member("structuredContent")).is_some() {
@@ -63,7 +64,8 @@ impl ToolResult {
         self.kind() == "input_required"
     }
 
-    /// Before 2026, a task was a member of the result, and its `ttlMs` was called `ttl`.
+    /// Returns the task that the server started, if any. In protocol versions before 2026, a task
+    /// was a member of the result, and its `ttlMs` was called `ttl`.
     pub(super) fn task(&self) -> Option<Task> {
         let nested = self.member("task").map(Self::read);
         let task = if self.kind() == "task" { self } else { nested.as_ref()? };
@@ -71,7 +73,8 @@ impl ToolResult {
         Some(Task { id: task.get("taskId")?, ttl })
     }
 
-    /// Adds `note` to the content. Older clients pass over the `resultType` that newer ones need.
+    /// Adds `note` to the content, and sets `resultType`, which newer clients need and older ones
+    /// ignore.
     pub(super) fn noting(mut self, note: &str) -> Box<RawValue> {
         let mut content: Vec<Box<RawValue>> = self.get("content").unwrap_or_default();
         content.push(raw(&text(note)));

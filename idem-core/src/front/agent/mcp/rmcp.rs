@@ -37,8 +37,8 @@ impl Guard {
 }
 
 impl<S: ServerHandler> Guarded<S> {
-    /// For a server that several accounts share. `account` names the one that made a request, and a call
-    /// for which it gives `None` is refused.
+    /// Keeps apart the calls of the accounts that share this server. `account` returns the account
+    /// that made a request. If it returns `None`, the call is refused.
     #[must_use]
     pub fn for_each_account(
         self,

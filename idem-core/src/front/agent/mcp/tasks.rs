@@ -11,7 +11,7 @@ use super::super::lock;
 use super::Forwarded;
 use super::result::Task;
 
-/// By the id of each task.
+/// The calls whose tasks are running, by task id.
 #[derive(Default)]
 pub(in super::super) struct Tasks(Mutex<HashMap<String, Started>>);
 
@@ -45,8 +45,8 @@ impl Tasks {
         }
     }
 
-    /// The handle of the task that this very call has started. The calls of tasks that the server has
-    /// forgotten by now are first left in doubt.
+    /// If `call` repeats one that started a task, returns the result that announced the task. It
+    /// first drops the tasks that are past their ttl, which leaves their calls in doubt.
     pub(super) fn started_by(&self, call: &Call<'_>) -> Option<Box<RawValue>> {
         let mut tasks = lock(&self.0);
         tasks.retain(|_, started| started.at.elapsed() < started.ttl);

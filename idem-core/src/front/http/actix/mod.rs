@@ -152,8 +152,8 @@ where
     request.extensions_mut().insert(reservation.attempt());
     let (request, response) = match reservation.enter(async { inner.call(request).await }).await {
         Ok(response) => response.map_into_boxed_body().into_parts(),
-        // This is another middleware's error. Only an error that blames the request shows that the
-        // handler did not run.
+        // An `Err` comes from an inner middleware, since a handler's errors arrive as responses.
+        // Only an error that blames the request shows that the handler did not run.
         Err(error) => {
             let status = convert::status(error.as_response_error().status_code());
             let is_refusal =

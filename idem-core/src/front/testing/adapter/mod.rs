@@ -15,17 +15,17 @@ use crate::admin::Filter;
 use crate::engine::sync::lock;
 use crate::{Idem, State};
 
-/// Tells a copy of the test where to stop, and on which database.
+/// The variable that tells a child process of the test where to stop, and which database to use.
 const VICTIM: &str = "IDEM_ADAPTER_VICTIM";
 const STOPPED: &str = "idem: waiting to be killed";
 
 /// Tests an adapter against a failure, a panic, a drop at every await, a rollback, a kill on each side
 /// of the commit, a concurrent duplicate, a batch, and the wrong database.
 ///
-/// `url` and `elsewhere` are those of two new, empty databases. `client` must connect to
+/// `url` and `elsewhere` are the URLs of two new, empty databases. `client` must connect to
 /// [`Session::url`], begin a transaction, run the session in it, commit if the session says so, and
-/// return whether it has committed. Call this on a test's own thread, because the kills run that test
-/// again in another process.
+/// return whether it has committed. Call this on a test's own thread, because the suite runs that
+/// test again in a child process, which it kills.
 ///
 /// # Panics
 ///
@@ -154,7 +154,7 @@ impl<'a> Suite<'a> {
         assert_eq!(self.orders(), [1, 2, 3, 5, 6, 7]);
     }
 
-    /// Each call gets one poll further than the last, until a few have ended.
+    /// Drops a call after one poll, the next after two, and so on, until three calls have finished.
     fn a_drop_at_any_await_keeps_all_or_nothing(&self) {
         let mut ended = 0;
         for (polls, id) in (1..200).zip((1000..).step_by(3)) {

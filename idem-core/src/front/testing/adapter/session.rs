@@ -74,7 +74,7 @@ impl Session {
         &self.url
     }
 
-    /// Does the work, and says whether to commit.
+    /// Runs the suite's steps in `transaction`. Returns `true` if the caller must then commit it.
     ///
     /// # Panics
     ///
