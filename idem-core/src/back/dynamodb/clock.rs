@@ -1,5 +1,5 @@
-//! Holds this machine's clock against DynamoDB's. A host whose clock ran ahead would take live leases
-//! for lapsed, and live records for expired.
+//! Compares this machine's clock with DynamoDB's. A host whose clock ran ahead would take live
+//! leases for lapsed, and live records for expired.
 
 use aws_sdk_dynamodb::config::interceptors::BeforeDeserializationInterceptorContextRef;
 use aws_sdk_dynamodb::config::{ConfigBag, Intercept, RuntimeComponents};
@@ -8,7 +8,8 @@ use aws_sdk_dynamodb::primitives::{DateTime, DateTimeFormat};
 
 use crate::store;
 
-/// In seconds. A `Date` header is rounded down, and an answer may take four seconds to arrive.
+/// How many seconds the two clocks may differ by. A `Date` header is rounded down, and an answer
+/// may take four seconds to arrive.
 const TOLERANCE: u64 = 10;
 
 #[derive(Debug)]

@@ -7,7 +7,7 @@ use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
 
 use crate::store::StoreError;
 
-/// Nothing was written, and there will be room or a turn later.
+/// The codes for throttling and for conflicts. Nothing was written, and a later try may succeed.
 const BUSY: [&str; 5] = [
     "ProvisionedThroughputExceededException",
     "RequestLimitExceeded",
@@ -16,7 +16,7 @@ const BUSY: [&str; 5] = [
     "ReplicatedWriteConflictException",
 ];
 
-/// It never quotes a response, which can hold an item.
+/// Converts an SDK error. The message never quotes the whole response, which can hold an item.
 #[expect(clippy::needless_pass_by_value, reason = "it is passed to `map_err`")]
 pub(super) fn failure<E: ProvideErrorMetadata + Error + 'static>(error: SdkError<E>) -> StoreError {
     if let SdkError::ServiceError(answer) = &error {

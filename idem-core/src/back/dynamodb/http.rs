@@ -1,4 +1,5 @@
-//! The SDK's HTTP client for a `dynamodb://` URL. Its own would turn on a provider for rustls.
+//! The SDK's HTTP client for a `dynamodb://` URL. The SDK's default client is not used, because it
+//! would enable a crypto provider in rustls for the whole build.
 
 use std::time::Duration;
 
@@ -16,13 +17,15 @@ use tokio::time::timeout;
 use crate::back::tls::Tls;
 use crate::store::StoreError;
 
-/// A function that has been frozen for longer should not trust its connections.
+/// How long an idle connection is kept. After a longer pause, such as a frozen Lambda function's,
+/// the connection may be dead.
 const IDLE: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
 struct Connector {
     client: Client<HttpsConnector<connect::HttpConnector>, SdkBody>,
-    /// How long an answer may take to start. The sources of credentials set their own.
+    /// How long an answer may take to start. Credential providers, which share this client, set
+    /// their own timeouts.
     patience: Duration,
 }
 

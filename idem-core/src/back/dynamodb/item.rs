@@ -1,4 +1,5 @@
-//! A row as an item. DynamoDB has no clock to ask, so every time here is this machine's.
+//! Converts between a row and a DynamoDB item. DynamoDB has no clock to ask, so every time here is
+//! this machine's.
 
 use std::collections::HashMap;
 
@@ -13,11 +14,12 @@ pub(super) type Item = HashMap<String, AttributeValue>;
 /// The partition key, in hex.
 pub(super) const KEY: &str = "key_hash";
 pub(super) const VERSION: &str = "version";
-/// The key again, only in an item that is running or in doubt. An index on it has the same name.
+/// A copy of the key, present only while the effect is running or in doubt. The index on this
+/// attribute has the same name.
 pub(super) const UNSETTLED: &str = "unsettled";
-/// In milliseconds, for idem.
+/// When the item expires, in Unix milliseconds. idem reads this one.
 pub(super) const EXPIRES_AT: &str = "expires_at";
-/// In seconds, for DynamoDB's own removal.
+/// When the item expires, in Unix seconds. DynamoDB's time to live reads this one.
 pub(super) const TTL: &str = "ttl";
 const WRITTEN_AT: &str = "written_at";
 const DATA: &str = "data";
@@ -74,7 +76,7 @@ pub(super) fn decode(mut item: Item) -> Result<Row, StoreError> {
     Ok(Row::new(version.into(), written_at, data.into_inner()))
 }
 
-/// The row of a key at `now`. An item that has expired is none, however long DynamoDB keeps it.
+/// Decodes `item`, unless it has expired by `now`. DynamoDB may keep an expired item for days.
 pub(super) fn live(item: Option<Item>, now: u64) -> Result<Option<Row>, StoreError> {
     let is_live = |item: &Item| read_number(item, EXPIRES_AT).is_none_or(|at| now < at);
     item.filter(is_live).map(decode).transpose()

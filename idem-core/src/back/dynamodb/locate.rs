@@ -20,11 +20,11 @@ use crate::store::StoreError;
 /// How long a new table may take to become active.
 const CREATION: Duration = Duration::from_secs(60);
 
-/// The key of an item whose `format` names a later layout. A table without it has the first, so a
-/// table that infrastructure code has made needs nothing put in it.
+/// The key of the item whose `format` attribute gives the table's layout. A table without this item
+/// has format 1, so an empty table that infrastructure code has made is ready to use.
 const FORMAT: &str = "idem.format";
 
-/// Says whether the table has an index of its unsettled items.
+/// Finds or creates the table, and checks it. Returns whether it has an index of unsettled items.
 pub(super) async fn locate(client: &Client, table: &str, create: bool) -> Result<bool, StoreError> {
     let (start, mut found) = (Instant::now(), describe(client, table).await?);
     if found.is_none() && !create {

@@ -28,21 +28,22 @@ use crate::store::{self, AnyStore, AsyncStore, Limits, Op, Page, Reply, Scan, St
 
 const TIMEOUT: Duration = Duration::from_secs(4);
 
-/// Each operation in flight has a connection of its own, so there are at most 64.
+/// Each operation in flight has a connection of its own, so these two limits allow 64 connections.
 const BATCH_SIZE: usize = 16;
 const BATCHES_IN_FLIGHT: usize = 4;
 
-/// The items of a page of the index are read at once, as those of a batch are.
+/// How many keys a page of the index has. Their items are read concurrently, like a batch's.
 const INDEX_PAGE: i32 = 16;
 
 /// This leaves 16 KiB of an item for the rest of a record.
 const VALUE_SIZE: usize = 384 << 10;
 
 struct DynamoDb {
-    /// It never sends a request twice. A second try at a conditional write would fail its condition,
-    /// and the first one's success would be reported as someone else's.
+    /// The client for reads and writes, which never sends a request twice. A second try at a
+    /// conditional write would fail its condition, and the first one's success would be reported as
+    /// someone else's.
     once: Client,
-    /// For scans, and for finding the table.
+    /// The client for scans and for finding the table, which retries.
     retrying: Client,
     table: String,
     /// Whether the table has an index of its unsettled items.
@@ -157,7 +158,7 @@ impl AsyncStore for DynamoDb {
         .await
     }
 
-    /// It returns expired items too, so that erasing reaches them.
+    /// A scan returns expired items too, so that `erase` reaches them.
     async fn scan(&self, scan: &Scan) -> Result<Page, StoreError> {
         let by_index = scan.unsettled && self.is_indexed;
         let mut request = self.retrying.scan().table_name(&self.table).consistent_read(!by_index);

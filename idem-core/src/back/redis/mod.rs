@@ -33,7 +33,7 @@ const BATCHES_IN_FLIGHT: usize = 16;
 
 pub(super) struct Redis {
     settings: Settings,
-    /// It stays locked while the connection is being opened.
+    /// The open connections, if any. The lock is held while they are being opened.
     router: Mutex<Option<Arc<Router>>>,
 }
 
@@ -99,7 +99,7 @@ impl Redis {
     /// Has the next call connect afresh. A server that failed may have become a replica, and its name
     /// may now lead to the primary.
     fn retire(&self, router: &Arc<Router>) {
-        // Whoever has the lock for longer than a moment is connecting already.
+        // If the lock is taken, its holder is usually connecting already, so this does not wait.
         if let Ok(mut held) = self.router.try_lock() {
             held.take_if(|held| Arc::ptr_eq(held, router));
         }

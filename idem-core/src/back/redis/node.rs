@@ -20,7 +20,8 @@ pub(super) struct Node {
 }
 
 impl Node {
-    /// Checks the server every time, since a restart may have changed its settings.
+    /// Connects, and checks the server's settings. Every new connection checks them, since a
+    /// restart may have changed its settings.
     pub(super) async fn open(address: &Address, settings: &Settings) -> Result<Self, StoreError> {
         let node = Self {
             socket: Socket::open(address, settings.tls.as_ref(), &settings.login().await?).await?,
@@ -54,7 +55,7 @@ impl Node {
         node.load_script().await.and(Ok(node))
     }
 
-    /// Also shows that the server lets idem run a script, and read the clock in it.
+    /// Loads the script by running it, which also checks that the server allows scripts and `TIME`.
     pub(super) async fn load_script(&self) -> Result<(), StoreError> {
         self.socket.ask(&script::load()).await.map_err(|error| {
             StoreError::refused(format!(
@@ -63,8 +64,9 @@ impl Node {
         })
     }
 
-    /// `written` is how many bytes the commands write, if they write. The server is then also asked
-    /// whether it evicts keys, since that can be turned on at any time.
+    /// Sends `commands`. `written` is how many bytes they write, or `None` for reads. With every
+    /// write, the server is also asked whether it evicts keys, since that can be turned on at any
+    /// time.
     pub(super) async fn send(
         &self,
         mut commands: Pipeline,
@@ -88,7 +90,8 @@ impl Node {
         Ok(replies)
     }
 
-    /// `durable=false` does not waive this, because eviction loses records in ordinary running.
+    /// Fails if the server has evicted keys, or may. `durable=false` does not waive this check,
+    /// because eviction loses records in ordinary running.
     fn check_eviction(&self, memory: &str, stats: &str) -> Result<(), StoreError> {
         let evicted = field(stats, "\nevicted_keys:").and_then(|count| count.parse().ok());
         if evicted.is_some_and(|count| self.evicted.swap(count, Relaxed) < count) {
@@ -136,7 +139,8 @@ impl Node {
     }
 }
 
-/// One line's value. Every write reads three, which is too few to build an `InfoDict` for.
+/// Finds one value in the text of `INFO`. Each write needs only three, so this is cheaper than
+/// parsing an `InfoDict`.
 fn field<'a>(info: &'a str, label: &str) -> Option<&'a str> {
     info.split_once(label)?.1.lines().next()
 }

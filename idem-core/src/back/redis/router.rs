@@ -14,13 +14,14 @@ use super::settings::{Address, Login, Settings, Topology};
 use super::socket::{Socket, TIMEOUT, parse, silent, unexpected};
 use crate::store::StoreError;
 
-/// How often a command may be sent on, or sent again, before its error stands.
+/// How often a command may be redirected or sent again, before its error is returned.
 const REDIRECTS: usize = 4;
 
 const SLOTS: u16 = 16384;
 
 pub(super) struct Router {
-    /// The primary for each run of slots, by the run's first slot. One server has them all.
+    /// The primary for each run of slots, by the run's first slot. Outside a cluster, one server
+    /// has every slot.
     primaries: RwLock<BTreeMap<u16, Address>>,
     nodes: Mutex<BTreeMap<Address, Arc<Node>>>,
 }
@@ -29,7 +30,7 @@ pub(super) struct Router {
 struct Hop {
     index: usize,
     to: Address,
-    /// Its slot is on its way there, and the node takes it only after `ASKING`.
+    /// Whether the command's slot is migrating to that node, which then needs `ASKING` first.
     is_asking: bool,
 }
 
@@ -93,7 +94,8 @@ impl Router {
         Ok(nodes.entry(address.clone()).or_insert(node).clone())
     }
 
-    /// The first slot of the primary that follows that of `slot`, for visiting each once.
+    /// Returns the first slot after `slot` whose primary has no earlier slot. A scan uses this to
+    /// visit each primary once.
     pub(super) fn next_primary(&self, slot: u16) -> Option<u16> {
         let primaries = self.primaries.read().unwrap_or_else(PoisonError::into_inner);
         let is_new =
@@ -191,7 +193,7 @@ impl Router {
     }
 }
 
-/// A node with no name of its own is on the host that told of it.
+/// The address of a node that `teller` reported. A node with no host name is on `teller`'s host.
 fn address(name: &str, port: u16, teller: &Address) -> Address {
     Address(if matches!(name, "" | "?") { teller.0.clone() } else { name.into() }, port)
 }
@@ -213,7 +215,7 @@ async fn ask_sentinel(
     })
 }
 
-/// A key's slot in a cluster. Only what is inside its first braces counts, if anything is.
+/// A key's slot in a cluster. If the key has a non-empty `{tag}`, only the tag is hashed.
 pub(super) fn slot(key: &str) -> u16 {
     let tag = key.split_once('{').and_then(|(_, rest)| rest.split_once('}')).map(|(tag, _)| tag);
     let hashed = tag.filter(|tag| !tag.is_empty()).unwrap_or(key);

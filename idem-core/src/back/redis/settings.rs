@@ -113,7 +113,8 @@ impl Settings {
         })
     }
 
-    /// What to log in to a node with, now.
+    /// The credentials for a new connection. A password from the program's callback is fetched
+    /// anew.
     pub(super) async fn login(&self) -> Result<Login, StoreError> {
         let fresh = match &self.password {
             Some(password) => Some(password.fetch().await.map_err(StoreError::refused)?),

@@ -68,7 +68,8 @@ impl Socket {
         Ok(Self { connection, _task: AbortOnDropHandle::new(tokio::spawn(task)) })
     }
 
-    /// The reply to each command, which may be the server's error. `bytes` is about their size.
+    /// Returns the reply to each command, which may be the server's error. `bytes` is the commands'
+    /// rough size, which extends the timeout.
     pub(super) async fn send(
         &self,
         commands: &Pipeline,
