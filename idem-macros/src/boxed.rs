@@ -1,4 +1,5 @@
-//! Finds the work in a function that returns a future, as one that another macro has boxed does.
+//! Finds the user's body inside a function that returns a future, such as an `async fn` that
+//! another macro has boxed.
 
 use syn::visit_mut::VisitMut;
 use syn::{
@@ -8,7 +9,7 @@ use syn::{
 
 use crate::syntax::bare;
 
-/// The work, and what it returns.
+/// The block that holds the user's body, and the type that it returns.
 pub(crate) struct Boxed<'a> {
     pub(crate) block: &'a mut Block,
     pub(crate) output: Type,

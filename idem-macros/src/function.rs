@@ -18,7 +18,7 @@ pub(crate) struct Function {
     pub(crate) item: ImplItemFn,
     pub(crate) flavour: Flavour,
     pub(crate) arguments: Vec<Argument>,
-    /// What the work returns. For a boxed one that is the future's output.
+    /// The type that the body returns. For a boxed function, it is the future's output.
     pub(crate) output: Option<Type>,
 }
 
@@ -26,14 +26,14 @@ pub(crate) struct Function {
 pub(crate) enum Flavour {
     Sync,
     Async,
-    /// It returns a future, as an `async fn` does that another macro has boxed.
+    /// A function that returns a future, such as an `async fn` that another macro has boxed.
     Boxed,
 }
 
 /// A name that a parameter binds. A pattern may bind several.
 pub(crate) struct Argument {
     pub(crate) ident: Ident,
-    /// Missing for `self`, and for a part of a pattern.
+    /// The argument's type. It is `None` for `self`, and for a name inside a pattern.
     pub(crate) ty: Option<Type>,
     pub(crate) is_mut_binding: bool,
     pub(crate) borrow: Borrow,
@@ -129,7 +129,7 @@ impl Function {
         }
     }
 
-    /// Takes `mut` off the parameters, for the expansion binds them again.
+    /// Takes `mut` off the parameters, because the expansion binds them again.
     pub(crate) fn strip_mut(&mut self) {
         for input in &mut self.item.sig.inputs {
             if let FnArg::Typed(typed) = input {

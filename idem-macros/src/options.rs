@@ -68,7 +68,7 @@ pub(crate) struct Options {
     pub(crate) krate: Option<Path>,
 }
 
-/// An earlier key. What it does not give is as it is today.
+/// One `was` option: an earlier key. If it omits `key` or `name`, the current one applies.
 pub(crate) struct Was {
     pub(crate) key: Option<Vec<Field>>,
     pub(crate) name: Option<LitStr>,

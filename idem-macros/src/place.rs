@@ -92,7 +92,7 @@ impl VisitMut for Reads {
     fn visit_expr_mut(&mut self, expr: &mut Expr) {
         match (Place::of(expr), expr) {
             (Some(place), _) => self.places.push(place),
-            // Its parameters may hide the function's.
+            // A closure is not searched, because its parameters may hide the function's arguments.
             (_, Expr::Closure(_)) => {}
             (_, Expr::Macro(call)) => {
                 let arguments =

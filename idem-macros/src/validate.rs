@@ -125,7 +125,7 @@ fn key(options: &Options, function: &Function) -> Result<()> {
 
 fn fields(fields: &[Field], function: &Function) -> Result<()> {
     for (index, field) in fields.iter().enumerate() {
-        // A renamed path may start from a constant.
+        // In `name = path`, the path may start from a constant, so it need not be an argument.
         if let Some(place) = field.place().filter(|_| !field.is_renamed) {
             argument(&place.root, function)?;
         }

@@ -12,7 +12,7 @@ use crate::options::Field;
 use crate::place::Place;
 use crate::syntax::{bare, mentions};
 
-/// The types that are plainly data, and so need no verdict.
+/// The types that can always be compared, so the expansion need not probe them.
 pub(super) const PLAIN: [&str; 18] = [
     "bool", "char", "str", "String", "f32", "f64", "i8", "i16", "i32", "i64", "i128", "isize",
     "u8", "u16", "u32", "u64", "u128", "usize",
@@ -40,7 +40,8 @@ impl Expansion<'_> {
                 checks.extend(self.check(argument, key.fields, &mut verdicts));
             }
         }
-        // Today's key answers for every argument, so an earlier one need not.
+        // Only the current key reports arguments that cannot be compared. A `was` would repeat the
+        // error.
         checks.extend(key.was.is_none().then(|| verdicts.require(self.options, private)));
         checks
     }
@@ -58,7 +59,7 @@ impl Expansion<'_> {
             return check(quote!(#private::Some(&#value)));
         }
         let (verdict, check) = (verdicts.add(argument), check(quote!(__idem_data)));
-        // The first binding serves where `cfg` takes the argument away.
+        // This default verdict is used if `cfg` removes the argument.
         let unconditional = (!cfgs.is_empty()).then(|| quote!(let #verdict = #private::Accounted;));
         quote! {
             #unconditional
@@ -67,7 +68,7 @@ impl Expansion<'_> {
         }
     }
 
-    /// The text of a generic argument may not say which type it has.
+    /// Compares the type of a generic argument too, because two types can serialize alike.
     fn type_check(&self, argument: &Argument) -> Option<TokenStream> {
         let ty = argument.ty.as_ref()?;
         let is_mentioned = |parameter: &GenericParam| matches!(parameter, GenericParam::Type(parameter) if mentions(ty, &parameter.ident));
@@ -118,7 +119,8 @@ impl Expansion<'_> {
     }
 }
 
-/// `self` is in the key as soon as one of its fields is: the rest is the service around them.
+/// Whether the whole argument is in the key. `self` counts as soon as one of its fields is, because
+/// its other fields are taken to be clients and settings.
 fn is_in_key(argument: &Argument, key: &[Field]) -> bool {
     let name = &argument.ident;
     key.iter().any(|field| {

@@ -12,16 +12,16 @@ use crate::options::{Field, Was};
 use crate::place::Place;
 use crate::syntax::bare;
 
-/// A key that some build gives the function.
+/// The function's current key, or an earlier one from `was`.
 pub(super) struct Key<'a> {
-    /// The `name` option, which that build may have lacked.
+    /// The `name` option for this key. With `None`, the effect has the function's name.
     pub(super) name: Option<&'a LitStr>,
     pub(super) fields: &'a [Field],
     pub(super) was: Option<&'a Was>,
 }
 
 impl<'a> Expansion<'a> {
-    /// Today's comes first.
+    /// Returns the current key, and then one for each `was`.
     pub(super) fn keys(&self) -> Vec<Key<'a>> {
         let (name, fields) = (self.options.name.as_ref(), &*self.options.key);
         let earlier = self.options.was.iter().map(|was| Key {
@@ -36,7 +36,7 @@ impl<'a> Expansion<'a> {
         key.name.map_or_else(|| self.function.item.sig.ident.unraw().to_string(), LitStr::value)
     }
 
-    /// A `static`, which is also added to the build's list of effects.
+    /// Writes the `static` that describes the effect, and adds it to the build's list of effects.
     pub(super) fn declaration(&self) -> TokenStream {
         let private = &self.private;
         let keys = self.keys().into_iter().map(|key| {
@@ -83,7 +83,8 @@ impl<'a> Expansion<'a> {
         self.function.argument(&field.place().filter(|place| place.members.is_empty())?.root)
     }
 
-    /// An earlier key's field is also redacted if it reads what a redacted one of today's does.
+    /// Whether `redact` names the field. A field of an earlier key is also redacted if it reads the
+    /// same argument as a redacted field of the current key.
     pub(super) fn is_redacted(&self, field: &Field) -> bool {
         let is_named =
             |field: &&Field| self.options.redact.iter().any(|name| name.unraw() == field.name);
@@ -97,7 +98,7 @@ impl<'a> Expansion<'a> {
 
     /// The `&mut Fields` of a key, with every value in it.
     pub(super) fn fields(&self, key: &Key<'_>) -> TokenStream {
-        // In the key's own order, which spares it a sort on every call.
+        // The fields are sorted by name here, so that the key need not sort them on every call.
         let mut fields: Vec<_> = key.fields.iter().collect();
         fields.sort_by_key(|field| &field.name);
         let fields = fields.into_iter().map(|field| {
@@ -113,11 +114,13 @@ impl<'a> Expansion<'a> {
         quote!((&mut #private::Target::fields(&__idem_target, #name)) #(#fields)*)
     }
 
-    /// For an earlier key, says which fields only today's has, and compares them.
+    /// For an earlier key, writes the list of the fields that only the current key has, and their
+    /// comparison.
     pub(super) fn new_fields(&self, key: &Key<'_>) -> Option<TokenStream> {
         let (private, has_when) = (&self.private, key.was?.when.is_some());
         let text = |field: &Field| field.value.to_token_stream().to_string();
-        // A field whose type has changed keeps its name, and the old one is computed from all of it.
+        // An old field stands for a current one if it has the same name and is computed from the
+        // whole value, as after a change of type.
         let stands_for = |field: &Field, old: &Field| {
             let is_read = |place: Place| {
                 Place::read_by(&old.value).iter().any(|it| it.path() == place.path())

@@ -218,7 +218,7 @@ impl<'a> Expansion<'a> {
         }
 
         let body = self.body(work);
-        // A type with no adapter is reported once only if all of this is in one place.
+        // Both steps are located at the argument, so that a type with no adapter gives one error.
         let begin = quote!(#private::TxCall::begin(&mut __idem_call, __idem_transaction).await);
         let end = quote!(#private::TxCall::end(&mut __idem_call, __idem_carrier, __idem_savepoint, __idem_result).await);
         let [begin, end] = [begin, end].map(|step| located_at(step, name.span()));
@@ -261,8 +261,9 @@ impl<'a> Expansion<'a> {
     fn rebind(&self, argument: &Argument) -> Option<TokenStream> {
         let (cfgs, name) = (&argument.cfgs, self.in_scope(&argument.ident));
         if argument.is_unused() {
-            // Lints object to the user's own token being used. It matters only to a detached call,
-            // whose guards must outlive its caller.
+            // The name gets the macro's span, because lints object to using a `_name`. Only a
+            // detached call captures such an argument, since it may be a guard that must outlive
+            // the caller.
             let name = Ident::new(&argument.name(), Span::call_site());
             return self.options.given("detach").map(|_| quote!(#(#cfgs)* let _ = &#name;));
         }

@@ -13,10 +13,11 @@ use crate::place::Place;
 use crate::syntax::mentions;
 
 impl Expansion<'_> {
-    /// A block, so that none of its borrows or temporaries lives across an await.
+    /// Writes the plan as a block, so that none of its borrows or temporaries lives across an
+    /// await.
     ///
-    /// Its receivers are borrowed already. Otherwise a blanket trait in scope, with a `wait(&self, ..)`
-    /// or a `redacted(&self)`, would be found first.
+    /// The block calls each method on a receiver that is borrowed already. Otherwise a blanket
+    /// trait in scope, with a `wait(&self, ..)` or a `redacted(&self)`, would be found first.
     pub(super) fn plan(&self) -> TokenStream {
         let (private, declaration) = (&self.private, self.declaration());
         let store = self.options.store.as_ref().map_or(quote!(#private::None), |store| {

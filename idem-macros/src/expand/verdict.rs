@@ -19,7 +19,7 @@ use syn::Ident;
 use crate::function::Argument;
 use crate::options::Options;
 
-/// The texts double with each argument, so one error covers at most this many.
+/// The number of texts doubles with each argument, so one error covers at most this many.
 const MOST_ARGUMENTS: usize = 6;
 
 /// The arguments that need a verdict, each with the variable that holds it.
