@@ -4,8 +4,8 @@
 //! cargo run --example agent --features agent
 //! ```
 //!
-//! A model's call id, or its turn, names the occasion: it changes on a retry, and two different
-//! calls can share a turn. The tool and the meaning of its arguments name the effect.
+//! The guard identifies an effect by its tool and by what its arguments mean. A model's call id
+//! would not do, because it changes on a retry. Nor would the turn, which two calls can share.
 
 use idem_core::agent::Guard;
 use idem_core::{Idem, OnError};

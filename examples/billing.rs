@@ -9,8 +9,8 @@ use idem_core::{Failure, Idem, Record, idempotent};
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 
-/// The key names the effect. Had it named the turn, the overage would be refused as a `Mismatch`.
-/// The period is what makes next month's subscription a new charge.
+/// The key identifies the charge, and not the agent's turn. With the turn as its key, the overage
+/// would be refused as a `Mismatch`. `period` makes next month's subscription a new charge.
 #[idempotent(key = fields(customer, cents, reason, period), ttl = "forever", on_replay = mark_replayed, skip(gateway))]
 fn charge(
     gateway: &Gateway,

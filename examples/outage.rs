@@ -16,7 +16,7 @@ use rusqlite::{Connection, OptionalExtension};
 
 const CHECKOUTS: u32 = 500;
 
-/// It is made only of idempotent steps, so it is safe to run again.
+/// A checkout is safe to run again, because each of its steps is idempotent.
 #[idempotent(key = fields(cart), skip(shop), ttl = "forever", on_error = doubt, resume, rerun_within = "30d")]
 fn checkout(shop: &Shop, cart: u32, cents: u32) -> Result<()> {
     let charge = charge(shop, cart, cents)?;
@@ -60,7 +60,7 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-/// Whether all is well, and the figures.
+/// Returns whether every checkout has one charge and one order, and a summary of the counts.
 fn tally(idem: &Idem, shop: &Shop) -> Result<(bool, String)> {
     let count =
         |rows| anyhow::Ok(shop.query(&format!("SELECT count(*) FROM {rows}"), ())?.unwrap_or(0));

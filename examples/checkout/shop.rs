@@ -30,7 +30,8 @@ pub(crate) struct Order {
 pub(crate) struct Shop {
     gateway: Gateway,
     database: PathBuf,
-    /// `tx` writes an order's record beside the order, wherever the other records are.
+    /// The store in the shop's own database. `tx` writes each order's record there, even if
+    /// `IDEM_URL` sends the other records elsewhere.
     orders: Idem,
 }
 

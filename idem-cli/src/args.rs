@@ -52,7 +52,7 @@ pub(crate) enum Command {
         key: String,
     },
 
-    /// Settle a doubt, or correct a value.
+    /// Record whether an in-doubt effect happened, or correct a stored result.
     #[command(
         after_help = "Examples:\n  idem resolve 3fa9c1 --happened '{\"id\":\"ch_1\"}' --reason 'found at the gateway'\n  idem resolve 3fa9c1 --happened @receipt.json --reason 'the id was wrong'\n  idem resolve 3fa9c1 --not-happened --reason 'no charge at the gateway'\n  idem resolve --all --effect charge --since 2h --not-happened --reason 'the gateway was down'\n  idem resolve --from verdicts.jsonl --reason 'from the gateway export'"
     )]
@@ -61,7 +61,8 @@ pub(crate) enum Command {
     /// Count records by effect and state, and name the oldest doubt.
     #[command(after_help = "Example:\n  idem stats --fail-on-doubt || page-someone")]
     Stats {
-        /// Exit with 5 if any effect is in doubt, or has been for this long, such as 15m.
+        /// Exit with 5 if any effect is in doubt. With an AGE, such as 15m, count only the doubts
+        /// whose first attempt is at least that old.
         #[arg(long, value_name = "AGE", num_args = 0..=1, default_missing_value = "0s", value_parser = humantime::parse_duration)]
         fail_on_doubt: Option<Duration>,
     },
@@ -72,15 +73,15 @@ pub(crate) enum Command {
         /// The key, or a unique prefix of it.
         key: String,
 
-        /// Why. It stays in the record's history.
+        /// Why the effect may run again. This is kept in the record's history.
         #[arg(long, value_name = "TEXT")]
         reason: String,
 
-        /// Who you are, for the history.
+        /// Your name, which is kept in the record's history.
         #[arg(long, value_name = "NAME", env = "USER", default_value = "operator")]
         by: String,
 
-        /// Do not ask first.
+        /// Do not ask for confirmation.
         #[arg(long)]
         yes: bool,
     },
@@ -125,10 +126,11 @@ pub(crate) enum Command {
     )]
     Purge(Purge),
 
-    /// List the shape of each effect's keys, or retire one.
+    /// List each effect's shape (its name, its key fields and how they are written), or retire one.
     #[command(after_help = "Examples:\n  idem effects\n  idem effects --retire 5f3a9c01")]
     Effects {
-        /// Stop refusing the builds that lack this shape, so that its effects can run again there.
+        /// Retire the shape with this id. Builds that use other keys are then no longer refused,
+        /// and can repeat the effects that were done under this shape.
         #[arg(long, value_name = "ID")]
         retire: Option<String>,
 
@@ -179,7 +181,7 @@ pub(crate) struct Resolve {
     #[arg(group = "subject", conflicts_with = "List")]
     pub(crate) key: Option<String>,
 
-    /// Every doubt that the filters match.
+    /// Settle every doubt that the filters match.
     #[arg(long, group = "subject")]
     pub(crate) all: bool,
 
@@ -199,24 +201,24 @@ pub(crate) struct Resolve {
     #[arg(long)]
     pub(crate) force: bool,
 
-    /// It happened: later calls replay this value. @FILE reads it from a file.
+    /// The effect happened, and later calls replay this value. @FILE reads the value from a file.
     #[arg(long, value_name = "JSON", group = "verdict", allow_negative_numbers = true)]
     pub(crate) happened: Option<String>,
 
-    /// It did not happen: the next call runs.
+    /// The effect did not happen, so the next call runs it.
     #[arg(long, group = "verdict")]
     not_happened: bool,
 
-    /// How you know. It stays in the record's history.
+    /// How you know what happened. This is kept in the record's history.
     #[arg(long, value_name = "TEXT")]
     pub(crate) reason: String,
 
-    /// Who you are, for the history.
+    /// Your name, which is kept in the record's history.
     #[arg(long, value_name = "NAME", env = "USER", default_value = "operator")]
     pub(crate) by: String,
 
-    /// Refuse if the record has changed since `show` printed this revision. It is needed to
-    /// replace a result that the effect stored itself.
+    /// Refuse if the record has changed since `show` printed this revision. This option is required
+    /// to replace a result that the effect stored itself.
     #[arg(long, value_name = "NUMBER", conflicts_with_all = ["all", "from"])]
     pub(crate) revision: Option<u64>,
 }
@@ -227,7 +229,7 @@ pub(crate) struct Purge {
     #[arg(long, value_name = "NAME", requires = "older_than")]
     pub(crate) effect: Option<String>,
 
-    /// Forget only those done at least this long ago, such as 90d.
+    /// Forget only the records that were done at least this long ago, such as 90d.
     #[arg(long, value_name = "AGE", requires = "effect", value_parser = humantime::parse_duration)]
     pub(crate) older_than: Option<Duration>,
 
@@ -247,11 +249,13 @@ pub(crate) struct Run {
     #[arg(long = "field", value_name = "NAME=VALUE", value_parser = field, required = true)]
     pub(crate) fields: Vec<(String, String)>,
 
-    /// How long until it may run again, such as 30d, or forever. Without it, a retry after 24 hours is refused.
+    /// How long until the command may run again, such as 30d, or forever. Without this option, a
+    /// retry after 24 hours is refused.
     #[arg(long, value_name = "AGE", value_parser = ttl)]
     pub(crate) ttl: Option<Ttl>,
 
-    /// What a failure means: release (it did nothing) or doubt (it may have acted).
+    /// What a non-zero exit code means: release (the command did nothing) or doubt (it may have
+    /// acted).
     #[arg(long, value_name = "release|doubt")]
     pub(crate) on_error: idem_core::OnError,
 
@@ -266,7 +270,7 @@ pub(crate) struct Mcp {
     #[arg(long, value_name = "NAME", value_parser = scope)]
     pub(crate) scope: String,
 
-    /// What a tool's error means: release (it did nothing) or doubt (it may have acted).
+    /// What a tool's error means: release (the tool did nothing) or doubt (it may have acted).
     #[arg(long, value_name = "release|doubt")]
     pub(crate) on_error: idem_core::OnError,
 
@@ -278,11 +282,12 @@ pub(crate) struct Mcp {
     #[arg(long = "ttl", value_name = "[TOOL=]AGE", value_parser = tool_ttl)]
     pub(crate) ttls: Vec<(Option<String>, Duration)>,
 
-    /// A tool that undoes another, which has the same key.
+    /// TOOL undoes OTHER, so after either has run, the other can run again. Both must have the same
+    /// key arguments.
     #[arg(long, value_name = "TOOL=OTHER", value_parser = field)]
     pub(crate) undoes: Vec<(String, String)>,
 
-    /// A tool whose every call runs.
+    /// Do not guard this tool, so that every call to it runs.
     #[arg(long, value_name = "TOOL")]
     pub(crate) unguarded: Vec<String>,
 
@@ -292,7 +297,7 @@ pub(crate) struct Mcp {
 }
 
 impl Mcp {
-    /// Every tool that an option guards in its own way.
+    /// The tools that `--key`, `--undoes` and `--ttl` name.
     pub(crate) fn tools(&self) -> impl Iterator<Item = &str> {
         let undoes = self.undoes.iter().flat_map(|(tool, other)| [tool, other]);
         let timed = self.ttls.iter().filter_map(|(tool, _)| tool.as_ref());
@@ -312,7 +317,7 @@ fn tool_ttl(text: &str) -> Result<(Option<String>, Duration), humantime::Duratio
     Ok((tool, ttl(age)?.0.unwrap_or(Duration::MAX)))
 }
 
-/// `None` is for ever.
+/// The value of `--ttl`, where `None` means `forever`.
 #[derive(Clone)]
 pub(crate) struct Ttl(pub(crate) Option<Duration>);
 

@@ -6,7 +6,7 @@ use idem_core::ErrorKind;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Code {
-    /// The reader of the output has gone, which is no fault.
+    /// The output's reader closed the pipe, as `head` does. That counts as success.
     ClosedPipe = 0,
     Store = 1,
     Input = 2,

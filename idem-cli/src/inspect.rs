@@ -43,7 +43,7 @@ pub(crate) fn list(idem: &Idem, list: &List, out: &mut Output) -> Result<(), Fai
     loop {
         let page =
             records.by_ref().filter_map(|record| record.map_err(|error| fault = Some(error)).ok());
-        // Each record is dropped as soon as it is a line, for its value may be large.
+        // Each record is dropped once it has been formatted, because its value may be large.
         let (mut lines, mut count) = (Vec::new(), 0);
         for record in page.take(PAGE) {
             if out.json {

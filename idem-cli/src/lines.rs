@@ -32,7 +32,7 @@ impl Lines {
         Ok(Self { source: BufReader::new(source), number: 0, fault: None })
     }
 
-    /// How the command ends, given how many lines it refused.
+    /// Fails if the file could not be read to its end, or if any line was `refused`.
     pub(crate) fn close(self, refused: u64) -> Result<(), Failure> {
         let refusal =
             || Code::Input.because("some lines were refused. Fix them, and give the file again");

@@ -40,7 +40,7 @@ fn main() -> ExitCode {
         } else {
             format!("idem: {message}")
         };
-        // If standard error is closed too, the exit code still tells.
+        // If standard error is closed too, the exit code still reports the failure.
         drop(writeln!(io::stderr(), "{}", harmless(&line)));
     }
     ExitCode::from(code as u8)
@@ -83,7 +83,7 @@ fn run(cli: Cli, out: &mut Output) -> Result<ExitCode, Failure> {
     .and(Ok(ExitCode::SUCCESS))
 }
 
-/// clap quotes an argument that is out of place, and a URL can hold a password.
+/// Hides any URL in `error`. clap quotes a misplaced argument, and a URL can hold a password.
 fn without_urls(mut error: clap::Error) -> clap::Error {
     for kind in [ContextKind::InvalidArg, ContextKind::InvalidValue, ContextKind::InvalidSubcommand]
     {

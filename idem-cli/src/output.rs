@@ -1,4 +1,4 @@
-//! The one way to the terminal, so that stored text cannot control it.
+//! Prints to the terminal. Control characters are escaped, so that stored text cannot control it.
 
 use std::fmt::Write as _;
 use std::io::{self, BufWriter, Stdout, Write};
@@ -53,8 +53,8 @@ impl Output {
     }
 }
 
-/// Spells control characters, and those that reorder text, as `\u001b`. Inside JSON that means the
-/// same character.
+/// Escapes control characters, and those that reorder text, in the form `\u001b`. JSON reads such
+/// an escape as the same character, so JSON output keeps its meaning.
 pub(crate) fn harmless(text: &str) -> String {
     let mut out = String::with_capacity(text.len());
     for c in text.chars() {

@@ -32,7 +32,7 @@ pub(crate) fn resolve(idem: &Idem, resolve: &Resolve, out: &mut Output) -> Resul
     }
 }
 
-/// `json` is the value of an effect that happened.
+/// Resolves one record. `json` is the effect's value if it happened, and `None` if it did not.
 fn settle(
     idem: &Idem,
     record: &Record,
@@ -75,7 +75,8 @@ fn all(
     if resolve.filters.state.is_some_and(|state| state != State::InDoubt) {
         return Err(Code::Input.because("--all settles only effects that are in doubt"));
     }
-    // Only the doubts that were counted are settled, and each only as it was then.
+    // Only the doubts that the operator confirms are settled. One that changes meanwhile is
+    // refused.
     let doubts = idem.list(selection(&resolve.filters).state(State::InDoubt));
     let doubts: Vec<_> = progress("found").wrap_iter(doubts).collect::<Result<_, _>>()?;
     if doubts.is_empty() {
@@ -131,7 +132,8 @@ fn from_file(idem: &Idem, file: &Path, resolve: &Resolve, out: &mut Output) -> R
     lines.close(refused)
 }
 
-/// The key, and the value if it happened. Other members are left alone, so a line may come from `list`.
+/// Reads a line's key, and the value if the effect happened. Other members are ignored, so a line
+/// may come from `list`.
 fn verdict(line: &str) -> Result<(String, Option<&str>), Failure> {
     let members: BTreeMap<String, &RawValue> = serde_json::from_str(line).unwrap_or_default();
     let json = |name| members.get(name).map(|&json| json.get());
@@ -148,7 +150,8 @@ fn verdict(line: &str) -> Result<(String, Option<&str>), Failure> {
     }
 }
 
-/// Why one of many was refused. A failure of the store ends them all.
+/// Returns why one record of many was refused, if it was. A failure of the store is an `Err`, which
+/// ends the whole command.
 fn refusal(settled: Result<Record, Failure>) -> Result<Option<String>, Failure> {
     match settled {
         Err(failure) if failure.code == Code::Store => Err(failure),

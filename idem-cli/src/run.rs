@@ -15,8 +15,9 @@ use signal_hook::iterator::Signals;
 use crate::args::{Run, Ttl};
 use crate::failure::{Code, Failure};
 
-/// Leads the child's process group, and kills all of it when its input closes. That happens however
-/// this process ends, even by `SIGKILL`. It says when it can no longer be killed by a passed-on signal.
+/// A shell script that leads the child's process group, and kills the group when its own input
+/// closes. The input closes however this process ends, even by `SIGKILL`. The script prints a line
+/// once it ignores the signals that are passed on to the group.
 const WATCHDOG: &str = "trap '' HUP INT QUIT TERM USR1 USR2; echo; read _; kill -KILL 0";
 
 /// What the command printed.
@@ -78,7 +79,8 @@ pub(crate) fn run(idem: &Idem, run: &Run) -> Result<ExitCode, Failure> {
     match (status.code(), run.on_error) {
         (Some(0), _) => reservation.complete(&printed),
         (Some(_), OnError::Release) => reservation.release(),
-        // A signal can come at any point, whatever the program's own failures mean.
+        // Death by a signal is a doubt even under `release`, because a signal can come at any
+        // point.
         _ => reservation.doubt(),
     }
     .wait();
@@ -105,7 +107,7 @@ impl Job {
         watchdog.stdout.take().expect("it is piped").read_exact(&mut [0])?;
         let group = Pid::from_child(&watchdog);
 
-        // A process outside the terminal's group would be stopped if it read from it.
+        // A process outside the terminal's group would be stopped if it read from the terminal.
         let stdin = if io::stdin().is_terminal() { Stdio::null() } else { Stdio::inherit() };
         let mut child = Command::new(&command[0]);
         child.args(&command[1..]).env("IDEM_KEY", provider_key).process_group(group.as_raw_pid());
@@ -126,7 +128,8 @@ impl Job {
             let stdout = scope.spawn(|| tee(stdout, io::stdout(), limit));
             let stderr = scope.spawn(|| tee(stderr, io::stderr(), limit));
             let status = self.child.wait();
-            // Waiting closes its input. Whatever the child left running dies, and lets go of the pipes.
+            // `wait` closes the watchdog's input. The watchdog then kills whatever the child left
+            // running, which closes the pipes.
             self.watchdog.wait()?;
             let [stdout, stderr] =
                 [stdout, stderr].map(|reader| reader.join().expect("copying does not panic"));
@@ -135,7 +138,8 @@ impl Job {
     }
 }
 
-/// Passes everything on as it comes, and keeps a little over `limit` bytes at most.
+/// Copies `source` to `sink` as it arrives. Returns a copy, which stops growing once it is over
+/// `limit` bytes.
 fn tee(mut source: impl Read, mut sink: impl Write, limit: usize) -> Stream {
     let (mut kept, mut buffer) = (Vec::new(), [0; 8192]);
     while let Ok(length @ 1..) = source.read(&mut buffer) {

@@ -129,7 +129,8 @@ fn event_row(Event { at, kind, attempt, by, reason, .. }: &Event) -> [String; 3]
     ]
 }
 
-/// Keeps JSON text as it is, on one line. Valid JSON has these characters only between tokens.
+/// Puts JSON text on one line, and changes nothing else. Valid JSON has line breaks and tabs only
+/// between tokens, so removing them is safe.
 fn raw(json: &str) -> Option<Box<RawValue>> {
     RawValue::from_string(json.replace(['\n', '\r', '\t'], "")).ok()
 }

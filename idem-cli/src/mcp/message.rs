@@ -28,7 +28,8 @@ impl Object {
         self
     }
 
-    /// The id in its member `name`, spelled in one way, since the other side may spell it in another.
+    /// Returns the id in the member `name` as canonical JSON, because the host and the server may
+    /// spell one id differently.
     pub(super) fn id(&self, name: &str) -> Option<String> {
         self.get::<Value>(name).filter(|id| !id.is_null()).map(|id| id.to_string())
     }
@@ -46,7 +47,8 @@ impl Object {
         self.response().with("error", &json!({ "code": code, "message": message }))
     }
 
-    /// JSON that was stored may have been laid out on several lines.
+    /// Serializes the object as one line. It removes line breaks, which a stored result may
+    /// contain.
     pub(super) fn into_line(self) -> Vec<u8> {
         let mut line = serde_json::to_vec(&self).expect("it is JSON");
         line.retain(|byte| !b"\r\n".contains(byte));

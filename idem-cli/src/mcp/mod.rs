@@ -20,7 +20,7 @@ use self::session::Session;
 use crate::args::Mcp;
 use crate::failure::{Code, Failure};
 
-/// A host's retry learns of a killed proxy within this time.
+/// If the proxy is killed, a retry sees its calls as in doubt within this time.
 const LEASE: Duration = Duration::from_secs(3);
 
 /// Once the host has gone, how long its calls have to finish, and then how long the server has to exit.
@@ -38,7 +38,7 @@ pub(crate) fn proxy(idem: &Idem, options: &Mcp) -> Result<ExitCode, Failure> {
     let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
     let code =
         task::LocalSet::new().block_on(&runtime, serve(Calls::new(guard(idem, options)), options));
-    // An ordinary drop would wait for a read of standard input.
+    // Dropping the runtime would wait for a read of standard input.
     runtime.shutdown_background();
     idem.flush()?;
     code
@@ -69,7 +69,7 @@ fn guard(idem: &Idem, options: &Mcp) -> Guard {
 async fn serve(calls: Calls, options: &Mcp) -> Result<ExitCode, Failure> {
     let (program, terminated) = (&options.command[0], terminated()?);
     let mut server = Command::new(program);
-    // The store's URL may hold a password, which is not the server's to see.
+    // The store's URL may hold a password, which the server must not see.
     server.args(&options.command[1..]).env_remove("IDEM_URL");
     let server = server.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn();
     let mut server = server.map_err(|error| {

@@ -22,7 +22,7 @@ pub(super) struct Session {
     to_server: Pipe,
     /// The server's tools, by name.
     pub(super) tools: RefCell<HashMap<String, Rc<Value>>>,
-    /// The tools that the options name, until the server has listed them.
+    /// The tools that the options name, and that the server has not listed yet.
     pub(super) unseen: RefCell<BTreeSet<String>>,
     /// By id, the requests whose responses the proxy reads.
     awaited: RefCell<HashMap<String, oneshot::Sender<Object>>>,
@@ -57,7 +57,8 @@ impl Session {
     pub(super) fn hear_host(self: &Rc<Self>, line: Vec<u8>) {
         let json = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line);
         let Ok(message) = serde_json::from_slice::<Object>(json) else {
-            // It is not passed on, because a lenient server might find a tool call in it.
+            // A line that is not an object is never passed on as it is, because a lenient server
+            // might find a tool call in it.
             match serde_json::from_slice::<Vec<Object>>(json) {
                 Ok(batch) => {
                     for message in batch {
@@ -172,7 +173,8 @@ impl Session {
         send(&self.to_host, response.into_line());
     }
 
-    /// The receiver fails if the server has gone.
+    /// Sends `request` to the server. The receiver gives the response, or fails if the server has
+    /// gone.
     pub(super) fn ask(&self, request: Object) -> oneshot::Receiver<Object> {
         let (waiter, response) = oneshot::channel();
         if let Some(id) = request.id("id").filter(|_| self.has_a_server()) {

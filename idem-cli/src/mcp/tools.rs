@@ -84,7 +84,8 @@ impl Session {
         response
     }
 
-    /// Lists the server's tools itself if the host has not. The error is the response to `request`.
+    /// Returns the tool called `name`, and asks the server for its list if the tool is not known
+    /// yet. On failure, it returns the error response to send for `request`.
     async fn find_tool(
         &self,
         name: &str,
@@ -138,7 +139,8 @@ impl Session {
         response
     }
 
-    /// Remembers a page of tools, and returns it with their tokens offered.
+    /// Remembers a page of tools, and returns it with `idem_token` added to each guarded tool's
+    /// schema.
     fn learn(&self, listed: Object) -> Object {
         let Some(mut tools) = listed.get::<Vec<Value>>("tools") else { return listed };
         for tool in tools.iter_mut().filter(|tool| tool.is_object()) {
