@@ -112,6 +112,25 @@ fn a_deadline_ends_the_wait_for_a_duplicate_and_for_a_silent_store() {
 }
 
 #[test]
+fn a_deadline_holds_when_the_store_falls_silent_during_the_wait_for_a_duplicate() {
+    let (store, mut answered) = (Shared::memory(), false);
+    let holder = Idem::new(store.clone());
+    let _held = effect(&holder).reserve_blocking().unwrap();
+    let (resume, resumed) = std::sync::mpsc::channel::<()>();
+    let idem = Idem::new(store.tapped(move |op, store| {
+        if std::mem::replace(&mut answered, true) {
+            resumed.recv().unwrap_err();
+        }
+        store.apply(op)
+    }));
+    let start = Instant::now();
+    let call = effect(&idem).deadline(within(500)).run::<(), Fail>(|_| unreachable!());
+    drop(resume);
+    assert_says(&refusal(call), "did not answer");
+    assert!(start.elapsed() < Duration::from_secs(4));
+}
+
+#[test]
 fn a_body_that_outlasts_its_deadline_is_still_recorded() {
     let store = Shared::memory();
     let idem = Idem::new(store.clone());

@@ -27,10 +27,11 @@ impl CallContext {
     pub(super) async fn admit(&self, writer: Writer) -> Result<Option<Op>, Error> {
         let Some(sighting) = &self.sighting else { return Ok(None) };
         let (idem, start, mut tries) = (&self.idem.0, Instant::now(), 0);
+        let limit = TIMEOUT.min(self.patience().left);
         let cause = loop {
             let (catalogue, sighting, writer) =
                 (idem.catalogue.clone(), sighting.clone(), writer.clone());
-            let left = TIMEOUT.saturating_sub(millis(start.elapsed()));
+            let left = limit.saturating_sub(millis(start.elapsed()));
             let task = move |store| consult(store, catalogue, sighting, writer);
             tries += 1;
             let cause = match idem.driver.run_within(left, task).await {
@@ -38,7 +39,7 @@ impl CallContext {
                 Ok(Err(why)) => return Err(self.refuse(Refusal::Changed(why), None)),
                 Err(cause) => cause,
             };
-            let is_late = millis(start.elapsed()) + 2 * backoff(tries) >= TIMEOUT;
+            let is_late = millis(start.elapsed()) + 2 * backoff(tries) >= limit;
             if is_late || !matches!(cause.verdict(), Verdict::Busy | Verdict::Unknown) {
                 break cause;
             }

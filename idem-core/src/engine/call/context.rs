@@ -48,7 +48,7 @@ pub(crate) struct CallContext {
     pub(super) sighting: Option<Arc<Sighting>>,
     /// The key of the effect that this one undoes, or is undone by.
     pub(super) opposite: Option<KeyHash>,
-    /// How long the catalogue took.
+    /// How long the call has waited for the catalogue.
     pub(super) waited: Millis,
     /// After this, the body is not started.
     pub(super) deadline: Option<SystemTime>,
@@ -119,9 +119,7 @@ impl CallContext {
     }
 
     pub(crate) fn call(&self) -> Call {
-        let mut call = Call::new(self.request.clone(), self.idem.0.leasing);
-        (call.waited, call.time_left) = (self.waited, self.time_left());
-        call
+        Call::new(self.request.clone(), self.idem.0.leasing)
     }
 
     /// Polls the user's code inside the span, and marked as running.

@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::context::CallContext;
-use crate::engine::driver::TIMEOUT;
+use crate::engine::driver::Patience;
 use crate::engine::error::Error;
 use crate::engine::protocol::Refusal;
 use crate::engine::time::{Millis, millis};
 use crate::store::StoreError;
 
 impl CallContext {
-    /// Fails if the deadline has passed, and otherwise shortens the call's next waits to end by it.
+    /// Fails if the deadline has passed, and otherwise has a wait for another attempt end by it.
     #[inline]
     pub(super) fn heed_deadline(&mut self) -> Result<(), Error> {
         let Some(left) = self.time_left() else { return Ok(()) };
@@ -19,15 +19,18 @@ impl CallContext {
             let cause = StoreError::refused("its deadline has passed, so nothing was done");
             return Err(Refusal::Store(cause).into_error(&self.request, None));
         }
-        self.waited = self.waited.max(TIMEOUT.saturating_sub(left));
         if left < self.request.wait {
             Arc::make_mut(&mut self.request).wait = left;
         }
         Ok(())
     }
 
+    pub(super) fn patience(&self) -> Patience {
+        Patience { spent: self.waited, left: self.time_left().unwrap_or(Millis::MAX) }
+    }
+
     #[inline]
-    pub(super) fn time_left(&self) -> Option<Millis> {
+    fn time_left(&self) -> Option<Millis> {
         Some(millis(self.deadline?.duration_since(SystemTime::now()).unwrap_or_default()))
     }
 }

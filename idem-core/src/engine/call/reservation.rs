@@ -214,7 +214,7 @@ impl Reservation {
                 _ => {}
             }
         }
-        let submitted = idem.driver.submit(Box::new(call))?;
+        let submitted = idem.driver.submit(Box::new(call), self.context.patience())?;
         self.route = Route::Driver(submitted.id);
         submitted.answer().await
     }

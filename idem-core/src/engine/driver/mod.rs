@@ -90,14 +90,22 @@ impl Shared {
     }
 }
 
-/// A call that has yet to hear of its key.
+/// What shortens a caller's wait for the store.
+#[derive(Clone, Copy)]
+pub(crate) struct Patience {
+    /// How long it has waited already, which counts towards [`TIMEOUT`].
+    pub(crate) spent: Millis,
+    /// How long it is until the call's own deadline.
+    pub(crate) left: Millis,
+}
+
+/// A call that is waiting to be granted its key, replayed or refused.
 pub(crate) struct Submitted {
     pub(crate) id: JobId,
     answer: oneshot::Receiver<Answer>,
 }
 
 impl Submitted {
-    /// Whether the call is granted its key, replayed or refused.
     pub(crate) async fn answer(self) -> Result<Answer, StoreError> {
         self.answer.await.map_err(|_| died())
     }
@@ -160,9 +168,13 @@ impl Driver {
         result
     }
 
-    pub(crate) fn submit(&self, call: Box<Call>) -> Result<Submitted, StoreError> {
+    pub(crate) fn submit(
+        &self,
+        call: Box<Call>,
+        patience: Patience,
+    ) -> Result<Submitted, StoreError> {
         let (reply, answer) = oneshot::channel();
-        let id = self.with_queue(|queue, now| queue.submit(call, reply, now))?;
+        let id = self.with_queue(|queue, now| queue.submit(call, patience, reply, now))?;
         Ok(Submitted { id, answer })
     }
 

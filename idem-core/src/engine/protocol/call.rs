@@ -7,11 +7,10 @@
 use std::sync::Arc;
 
 use super::rules::{self, Decision};
-use super::{Ending, Leasing, Refusal, Request, token};
+use super::{Ending, Leasing, Refusal, Request, local_token, token};
 use crate::engine::error::Error;
 use crate::engine::record::Record;
 use crate::engine::record::format::Stage;
-use crate::engine::time::Millis;
 use crate::engine::value::Value;
 use crate::store::{Applied, Op, Reply, Row, StoreError, Verdict, Version};
 
@@ -46,10 +45,6 @@ pub(crate) struct Call {
     strikes: u8,
     /// The token of another attempt at this key that is alive in this process.
     pub(crate) alive: Option<u64>,
-    /// How long its caller has waited for the store already, which counts towards the timeout.
-    pub(crate) waited: Millis,
-    /// How long it is until the call's deadline, if it has one.
-    pub(crate) time_left: Option<Millis>,
 }
 
 enum Phase {
@@ -113,8 +108,6 @@ impl Call {
             probing: false,
             strikes: 0,
             alive: None,
-            waited: 0,
-            time_left: None,
         }
     }
 
@@ -174,7 +167,7 @@ impl Call {
             return Op::read(key);
         }
         if self.drawn == 0 {
-            self.drawn = token();
+            self.drawn = if self.leasing.local { local_token() } else { token() };
         }
         if matches!(self.phase, Phase::Reserving) {
             self.token = rules::owner_after(self.prior.as_ref(), self.drawn);

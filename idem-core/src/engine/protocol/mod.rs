@@ -10,6 +10,7 @@ pub(crate) mod rules;
 #[cfg(test)]
 mod tests;
 
+use std::cell::Cell;
 use std::sync::OnceLock;
 
 pub(crate) use self::call::{Call, Grant, Step};
@@ -116,4 +117,17 @@ pub(crate) const ROUND: u64 = 0xffff_ff00_0000_0000;
 /// would be copied by a fork or a cloned machine, and two attempts would then share a fence.
 pub(crate) fn token() -> u64 {
     getrandom::u64().expect("the operating system has no random numbers").max(1)
+}
+
+/// A non-zero number that costs no system call, for a store that only this process can reach. A
+/// copy of the process has a copy of that store too, so the two cannot meet in a fence.
+fn local_token() -> u64 {
+    /// Adding this odd number changes every bit soon, and repeats only after 2^64 steps.
+    const STEP: u64 = 0x9e37_79b9_7f4a_7c15;
+    thread_local!(static LAST: Cell<u64> = Cell::new(token()));
+    let next = |last: &Cell<u64>| {
+        last.set(last.get().wrapping_add(STEP));
+        last.get().max(1)
+    };
+    LAST.with(next)
 }

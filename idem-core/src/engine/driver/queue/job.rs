@@ -2,12 +2,15 @@
 
 use futures_channel::oneshot::Sender;
 
-use super::{LONGEST_WAIT, TIMEOUT};
+use super::{LONGEST_WAIT, Patience, TIMEOUT};
 use crate::KeyHash;
 use crate::engine::driver::answer::{Answer, Delivery};
 use crate::engine::protocol::{Call, Ending};
 use crate::engine::time::{Millis, backoff};
 use crate::store::StoreError;
+
+/// A waiting call looks at its key a last time at its deadline, and the store has this long to answer.
+const LAST_LOOK: Millis = 500;
 
 pub(crate) type JobId = u64;
 
@@ -37,6 +40,8 @@ pub(super) struct Job {
     pub(super) deadline: Millis,
     /// How far the store's progress can put the deadline off.
     last_deadline: Millis,
+    /// The call's own deadline, after which it will not start its body.
+    cutoff: Millis,
     /// When the caller stops waiting for another attempt.
     pub(super) wait_until: Millis,
     /// An ending that arrived while the job was [`Place::Sent`].
@@ -49,11 +54,18 @@ pub(super) struct Job {
 }
 
 impl Job {
-    pub(super) fn new(call: Box<Call>, reply: Sender<Answer>, now: Millis) -> Self {
+    pub(super) fn new(
+        call: Box<Call>,
+        patience: Patience,
+        reply: Sender<Answer>,
+        now: Millis,
+    ) -> Self {
+        let cutoff = now.saturating_add(patience.left);
         Self {
+            cutoff,
             wait_until: now + call.request().wait,
-            deadline: now + TIMEOUT.saturating_sub(call.waited),
-            last_deadline: now + call.time_left.map_or(LONGEST_WAIT, |left| left.min(LONGEST_WAIT)),
+            deadline: cutoff.min(now + TIMEOUT.saturating_sub(patience.spent)),
+            last_deadline: cutoff.min(now + LONGEST_WAIT),
             call,
             place: Place::Ready,
             reply: Some(reply),
@@ -100,12 +112,14 @@ impl Job {
         Some(Delivery::Answer(self.reply.take()?, answer))
     }
 
-    /// When to look again at a key that another attempt holds. The store has just answered, so its
-    /// time starts anew.
+    /// When to look again at a key that another attempt holds. The store has just answered, so the
+    /// caller's wait for it starts again.
     pub(super) fn next_poll(&mut self, now: Millis) -> Millis {
         self.polls = self.polls.saturating_add(1);
         let due = self.wait_until.min(now + backoff(self.polls));
         self.restart_clock(due);
+        self.last_deadline = self.last_deadline.min(self.cutoff.saturating_add(LAST_LOOK));
+        self.deadline = self.deadline.min(self.last_deadline);
         due
     }
 

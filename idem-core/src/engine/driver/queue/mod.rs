@@ -19,7 +19,7 @@ use self::lanes::Lanes;
 pub(crate) use self::send::Batch;
 use super::answer::{Answer, Delivery};
 use super::identity::Identity;
-use super::{LONGEST_WAIT, TIMEOUT};
+use super::{LONGEST_WAIT, Patience, TIMEOUT};
 use crate::KeyHash;
 use crate::engine::protocol::{Call, Ending, Leasing, Refusal};
 use crate::engine::time::Millis;
@@ -115,6 +115,7 @@ impl Queue {
     pub(super) fn submit(
         &mut self,
         mut call: Box<Call>,
+        patience: Patience,
         reply: Sender<Answer>,
         now: Millis,
     ) -> Result<JobId, StoreError> {
@@ -133,7 +134,7 @@ impl Queue {
         }
         // A retry must not overtake the ending that it is about.
         self.wake_up_to(call.request().key.hash(), Sleeper::Ending);
-        let (id, job) = (self.next_id, Job::new(call, reply, now));
+        let (id, job) = (self.next_id, Job::new(call, patience, reply, now));
         self.next_id += 1;
         self.lanes.push(id, &job);
         self.jobs.insert(id, job);
