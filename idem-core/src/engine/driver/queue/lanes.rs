@@ -9,8 +9,8 @@ use crate::engine::time::Millis;
 /// An operation that moves more bytes than this goes in a batch of heavy ones.
 const HEAVY: usize = 64 << 10;
 
-/// How many full batches it takes to judge the store's pace.
-const SAMPLES: u32 = 4;
+/// The fewest full batches that it takes to judge the store's pace.
+const SAMPLES: usize = 4;
 
 #[derive(Default)]
 pub(super) struct Lanes {
@@ -26,6 +26,8 @@ pub(super) struct Lanes {
     pub(super) heavy_in_flight: bool,
     pub(super) last_was_heavy: bool,
     pub(super) last_sent: Millis,
+    /// How many jobs the store has answered so far.
+    pub(super) served: usize,
     pub(super) pace: Pace,
 }
 
@@ -54,16 +56,16 @@ impl Lanes {
     }
 }
 
-/// The best that the store has done since the present backlog began. Taking the best means that a
-/// stall never has calls refused.
+/// The store's best throughput since the present backlog began. Only the best counts, so that a stall
+/// does not make the driver refuse calls.
 #[derive(Default)]
 pub(super) struct Pace {
-    samples: u32,
+    samples: usize,
     micros_per_job: u64,
 }
 
 impl Pace {
-    /// Notes a batch that was as large as the store would take.
+    /// Notes that a full batch `took` this long, and that the store served `jobs` in all meanwhile.
     pub(super) fn sample(&mut self, jobs: usize, took: Millis) {
         let Some(micros) = (took * 1000).checked_div(jobs as u64) else { return };
         self.micros_per_job =
@@ -71,10 +73,11 @@ impl Pace {
         self.samples = self.samples.saturating_add(1);
     }
 
-    /// How many operations one batch in flight gets through in `span`, once that is known.
-    pub(super) fn capacity(&self, span: Millis) -> Option<usize> {
-        let jobs =
-            (span * 1000).checked_div(self.micros_per_job).filter(|_| self.samples >= SAMPLES)?;
+    /// How many operations the store gets through in `span`. That is known only once the batches of a
+    /// whole window of `in_flight` have returned.
+    pub(super) fn capacity(&self, span: Millis, in_flight: usize) -> Option<usize> {
+        let is_known = self.samples >= SAMPLES.max(in_flight);
+        let jobs = (span * 1000).checked_div(self.micros_per_job).filter(|_| is_known)?;
         jobs.try_into().ok()
     }
 }

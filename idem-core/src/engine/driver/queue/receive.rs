@@ -36,13 +36,13 @@ impl Queue {
             trust = Err(cause);
         }
 
-        let (mut served, mut is_full) = (0, batch.is_full);
+        let mut is_full = batch.is_full;
         let mut requeued = Vec::new();
         for ((op, (id, sharers)), reply) in batch.ops.into_iter().zip(batch.jobs).zip(replies) {
             if matches!(reply, Ok(Reply { applied: Applied::Deferred(0), .. })) {
                 is_full = true;
             } else {
-                served += 1 + sharers.len();
+                self.lanes.served = self.lanes.served.wrapping_add(1 + sharers.len());
             }
             let parked = self.lanes.busy.remove(&op.key).unwrap_or_default();
             let reply = self.vouch(id, reply, &trust);
@@ -66,7 +66,9 @@ impl Queue {
         if self.lanes.fresh.is_empty() {
             self.lanes.pace = Pace::default();
         } else if is_full && !batch.is_heavy {
-            self.lanes.pace.sample(served, now - batch.sent);
+            self.lanes
+                .pace
+                .sample(self.lanes.served.wrapping_sub(batch.served_before), now - batch.sent);
             self.shed(now);
         }
         self.outbox.extend(self.opener.take().map(|reply| Delivery::Answer(reply, Answer::Ended)));

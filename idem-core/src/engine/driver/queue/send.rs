@@ -27,6 +27,8 @@ pub(crate) struct Batch {
     pub(super) is_heavy: bool,
     pub(super) is_full: bool,
     pub(super) sent: Millis,
+    /// How many jobs the store had answered when this was sent.
+    pub(super) served_before: usize,
 }
 
 impl Queue {
@@ -80,7 +82,15 @@ impl Queue {
 
     fn fill(&mut self, is_heavy: bool, now: Millis) -> Batch {
         let (ops, jobs, probes) = (Vec::new(), Vec::new(), Probes::default());
-        let mut batch = Batch { ops, probes, jobs, is_heavy, is_full: false, sent: now };
+        let mut batch = Batch {
+            ops,
+            probes,
+            jobs,
+            is_heavy,
+            is_full: false,
+            sent: now,
+            served_before: self.lanes.served,
+        };
         // One place is kept for a probe.
         let most = (self.limits.batch_size - 1).max(1);
         let (mut slots, mut bytes) = (HashMap::new(), 0);
@@ -135,9 +145,12 @@ impl Queue {
     /// Refuses the newest calls while there are more than the store can serve in time. Nothing has
     /// been written for them, so this adds no work.
     pub(super) fn shed(&mut self, now: Millis) {
-        let Some(capacity) = self.lanes.pace.capacity(BACKLOG) else { return };
+        let Some(capacity) = self.lanes.pace.capacity(BACKLOG, self.limits.batches_in_flight)
+        else {
+            return;
+        };
         let ops_per_call = if self.replays_in_a_row >= RETRY_STORM { 1 } else { 2 };
-        let calls = (capacity * self.limits.batches_in_flight / ops_per_call).max(1);
+        let calls = (capacity / ops_per_call).max(1);
         let excess = self.lanes.fresh.split_off(calls.min(self.lanes.fresh.len()));
         for id in excess {
             let Some(job) = self.jobs.get(&id) else { continue };
