@@ -119,6 +119,11 @@ impl Table for Records {
         vec![(rows.changed == 1).then(|| Reply::written(now))]
     }
 
+    /// Outside a transaction, MySQL accepts a savepoint and forgets it at once. Releasing it then fails.
+    fn savepoint(&self, name: &str) -> String {
+        format!("SAVEPOINT {name}; RELEASE SAVEPOINT {name}; SAVEPOINT {name}")
+    }
+
     fn failure(&self, error: SqlError) -> Option<StoreError> {
         let ended = || {
             StoreError::refused(

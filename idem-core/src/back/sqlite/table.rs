@@ -65,6 +65,10 @@ impl Table for Records {
         vec![reply(statement, rows)]
     }
 
+    fn has_one_writer(&self) -> bool {
+        true
+    }
+
     /// A row that a caller's connection overwrites must be zeroed too, or `erase` could not remove it.
     fn setting(&self) -> Option<Setting> {
         Some(Setting {

@@ -15,7 +15,7 @@ use crate::tx::{
 pub struct Savepoint<X: Transaction<Via>, Via> {
     /// The caller's transaction, to lend to the body.
     pub transaction: X,
-    table: Arc<dyn Table>,
+    pub(super) table: Arc<dyn Table>,
     /// A nested call has another name, so one that is dropped half open cannot hide its parent's.
     depth: usize,
     is_open: bool,
@@ -154,19 +154,11 @@ impl<X: Transaction<Via>, Via> Savepoint<X, Via> {
     }
 
     fn sql(&self, role: Role) -> String {
-        let depth = self.depth;
+        let name = format!("idem_{}", self.depth);
         match role {
-            Role::Undo => {
-                format!("ROLLBACK TO SAVEPOINT idem_{depth}; RELEASE SAVEPOINT idem_{depth}")
-            }
-            Role::Keep => format!("RELEASE SAVEPOINT idem_{depth}"),
-            // MySQL takes a savepoint outside a transaction, and forgets it at once. Releasing it then fails.
-            Role::Open if self.table.dialect() == Dialect::MYSQL => {
-                format!(
-                    "SAVEPOINT idem_{depth}; RELEASE SAVEPOINT idem_{depth}; SAVEPOINT idem_{depth}"
-                )
-            }
-            Role::Open | Role::Query => format!("SAVEPOINT idem_{depth}"),
+            Role::Undo => format!("ROLLBACK TO SAVEPOINT {name}; RELEASE SAVEPOINT {name}"),
+            Role::Keep => format!("RELEASE SAVEPOINT {name}"),
+            Role::Open | Role::Query => self.table.savepoint(&name),
         }
     }
 

@@ -12,8 +12,11 @@ use crate::store::StoreError;
 /// For each transaction's address, the calls that are using it, the innermost last.
 static USERS: Mutex<BTreeMap<usize, Vec<KeyHash>>> = Mutex::new(BTreeMap::new());
 
-/// A call's use of the transaction at an address.
-pub(super) struct Use(usize);
+/// One call's use of a transaction. Dropping it ends the use.
+pub(super) struct Use {
+    address: usize,
+    key: KeyHash,
+}
 
 impl Use {
     /// Fails if another call is using the transaction, unless this one comes from that one's body.
@@ -27,14 +30,14 @@ impl Use {
             ));
         }
         users.push(key);
-        Ok(Self(address))
+        Ok(Self { address, key })
     }
 }
 
 impl Drop for Use {
     fn drop(&mut self) {
-        if let Entry::Occupied(mut users) = lock(&USERS).entry(self.0) {
-            users.get_mut().pop();
+        if let Entry::Occupied(mut users) = lock(&USERS).entry(self.address) {
+            users.get_mut().retain(|user| *user != self.key);
             if users.get().is_empty() {
                 users.remove();
             }

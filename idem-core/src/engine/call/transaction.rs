@@ -19,7 +19,7 @@ use crate::engine::protocol::Refusal;
 use crate::engine::record::Record;
 use crate::engine::sync::block_on;
 use crate::store::{Applied, StoreError};
-use crate::tx::{BlockingTransaction, Dialect, Transaction};
+use crate::tx::{BlockingTransaction, Transaction};
 
 /// A call inside a transaction.
 pub struct TxCall<T, E> {
@@ -86,9 +86,8 @@ impl<T, E> TxCall<T, E> {
         &mut self,
         savepoint: &mut Savepoint<X, Via>,
     ) -> Result<Option<Record>, Error> {
-        // SQLite has one writer, so there the driver would wait for this very transaction.
-        let is_sole_writer = savepoint.transaction.dialect() == Dialect::SQLITE;
-        let writer = if is_sole_writer { Writer::Caller(None) } else { Writer::Driver };
+        let writer =
+            if savepoint.table.has_one_writer() { Writer::Caller(None) } else { Writer::Driver };
         let mut unlisted = self.claim.context.admit(writer).await?;
         let reserved = claim::reserve(savepoint, slice::from_mut(&mut self.claim)).await;
         reserved.map_err(|cause| self.failure(cause))?;

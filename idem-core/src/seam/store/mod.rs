@@ -48,6 +48,7 @@ pub trait Store: Send + 'static {
     fn apply_batch(&mut self, ops: &[Op]) -> Vec<Result<Reply, StoreError>> {
         let start = Instant::now();
         let apply = |(index, op)| {
+            // The first may be on a row of idem's own, so the first two are always applied.
             let is_late = index > 1 && start.elapsed() >= TIME_SLICE;
             if is_late { Ok(Reply::new(0, Applied::Deferred(0))) } else { self.apply(op) }
         };

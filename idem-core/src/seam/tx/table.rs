@@ -21,6 +21,17 @@ pub trait Table: Send + Sync + 'static {
     /// connection is to another database.
     fn replies(&self, statement: &Statement<'_>, rows: Rows) -> Vec<Option<Reply>>;
 
+    /// The SQL that opens the savepoint called `name`. It should fail outside a transaction.
+    fn savepoint(&self, name: &str) -> String {
+        format!("SAVEPOINT {name}")
+    }
+
+    /// Whether an open transaction can block every other writer. idem then writes its catalogue in
+    /// the caller's transaction, because the store's own connection would wait for it.
+    fn has_one_writer(&self) -> bool {
+        false
+    }
+
     /// A setting of the caller's connection that must be on while idem writes.
     fn setting(&self) -> Option<Setting> {
         None
