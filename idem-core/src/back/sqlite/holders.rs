@@ -7,7 +7,7 @@
 //! SQLite does the locking, so it works wherever the database's own locks do. If anything here fails,
 //! the holder counts as alive, and its lease decides.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::OnceCell;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -21,12 +21,11 @@ pub(super) struct Holders {
     database: PathBuf,
     /// This store's number and its lock, from its first reservation on.
     own: OnceCell<Option<(i64, Connection)>>,
-    deaths: Cell<usize>,
 }
 
 impl Holders {
     pub(super) fn new(database: &Path) -> Self {
-        Self { database: database.into(), own: OnceCell::new(), deaths: Cell::new(0) }
+        Self { database: database.into(), own: OnceCell::new() }
     }
 
     /// The number to write in a row that this process holds.
@@ -50,14 +49,7 @@ impl Holders {
             file.query_row("PRAGMA schema_version", [], |_| Ok(()))
         };
         // The answer is not remembered, because a new holder's file is unlocked for a moment.
-        let is_dead = holder > 1 && self.number() != Some(holder) && is_unlocked().is_ok();
-        self.deaths.set(self.deaths.get() + usize::from(is_dead));
-        is_dead
-    }
-
-    /// How many times a holder has been found dead.
-    pub(super) fn deaths(&self) -> usize {
-        self.deaths.get()
+        holder > 1 && self.number() != Some(holder) && is_unlocked().is_ok()
     }
 
     fn number(&self) -> Option<i64> {

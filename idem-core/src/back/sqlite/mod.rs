@@ -18,7 +18,10 @@ pub(super) use self::open::open;
 use self::table::Records;
 use super::rusqlite::{describe, send};
 use super::sql::{Bisection, SMALL_ROW};
-use crate::store::{Applied, Op, Page, REPLY_BYTES, Reply, Scan, Store, StoreError, Verdict, now};
+use crate::KeyHash;
+use crate::store::{
+    Applied, Op, Page, REPLY_BYTES, Reply, Scan, Store, StoreError, Verdict, Version, now,
+};
 use crate::tx::{Cell, Table};
 
 const ANY_EXPIRED: &str = "SELECT 1 FROM idem_records WHERE expires_at <= ?1";
@@ -35,28 +38,30 @@ pub(super) struct Sqlite {
 }
 
 impl Sqlite {
-    fn apply_one(&self, op: &Op) -> rusqlite::Result<Reply> {
+    /// Returns the reply, and the holder of the row that it found.
+    fn apply_one(&self, op: &Op) -> rusqlite::Result<(Reply, Option<i64>)> {
         let is_held = op.write.as_ref().is_some_and(|write| write.is_held);
         let holder = if is_held { self.holders.own(&self.connection) } else { 1 };
         let table = Records { file: None, holder };
         let statement = table.statement(std::slice::from_ref(op));
         let mut rows = send(&self.connection, &statement)?;
-        let holder = rows.cells.pop();
+        let holder = if let Some(Cell::Integer(holder)) = rows.cells.pop() { holder } else { None };
         match table::reply(&statement, rows) {
-            Some(mut reply) => {
-                if let (Applied::Found(Some(row)), Some(Cell::Integer(Some(holder)))) =
-                    (&mut reply.applied, holder)
-                {
-                    row.is_abandoned = self.holders.is_dead(holder);
-                }
-                Ok(reply)
-            }
+            Some(reply) => Ok((reply, holder)),
             None if op.write.is_some() => self.apply_one(&Op::read(op.key)),
             None => Err(rusqlite::Error::InvalidQuery),
         }
     }
 
-    /// Answers what needs no write, which spares a replay the write lock and the sync.
+    /// Whether `holder` died while it held the row that has `key` and `version`. It may have stored its
+    /// result after that row was read, and only then exited, so the row is read again. No transaction
+    /// may be open, because it would show the same snapshot.
+    fn is_abandoned(&self, key: KeyHash, version: Version, holder: i64) -> bool {
+        let is_unchanged = |(reply, _): (Reply, _)| matches!(reply.applied, Applied::Found(Some(row)) if row.version == version);
+        self.holders.is_dead(holder) && self.apply_one(&Op::read(key)).is_ok_and(is_unchanged)
+    }
+
+    /// Answers the operations that need no write, which spares a replay the write lock and the sync.
     fn read_only(&self, ops: &[Op]) -> rusqlite::Result<Vec<Option<Reply>>> {
         let mut bytes = 0;
         let answer = |op: &Op| {
@@ -64,22 +69,31 @@ impl Sqlite {
             if op.write.as_ref().is_some_and(|write| write.expected.is_some()) {
                 return Ok(None);
             }
-            let reply = self.apply_one(&Op::read(op.key))?;
+            let (reply, holder) = self.apply_one(&Op::read(op.key))?;
             let Applied::Found(Some(row)) = &reply.applied else {
-                return Ok(op.write.is_none().then_some(reply));
+                return Ok(op.write.is_none().then_some((reply, None)));
             };
             if bytes >= REPLY_BYTES && row.data.len() > SMALL_ROW {
-                return Ok(Some(Reply::new(reply.now, Applied::Deferred(row.data.len()))));
+                return Ok(Some((Reply::new(reply.now, Applied::Deferred(row.data.len())), None)));
             }
             bytes += row.data.len();
-            Ok(Some(reply))
+            Ok(Some((reply, holder)))
         };
-        self.transaction("BEGIN", ops.len(), || ops.iter().map(answer).collect())
+        let read: Vec<_> =
+            self.transaction("BEGIN", ops.len(), || ops.iter().map(answer).collect())?;
+        let judge = |(op, read): (&Op, Option<(Reply, _)>)| {
+            let (mut reply, holder) = read?;
+            if let (Applied::Found(Some(row)), Some(holder)) = (&mut reply.applied, holder) {
+                row.is_abandoned = self.is_abandoned(op.key, row.version, holder);
+            }
+            Some(reply)
+        };
+        Ok(ops.iter().zip(read).map(judge).collect())
     }
 
     fn write(&mut self, ops: &[&Op]) -> Result<Vec<Reply>, StoreError> {
         self.guarded(|store| {
-            let apply = || ops.iter().map(|op| store.apply_one(op)).collect();
+            let apply = || ops.iter().map(|op| Ok(store.apply_one(op)?.0)).collect();
             store.transaction("BEGIN IMMEDIATE", ops.len(), apply).map_err(failure)
         })
     }
@@ -120,12 +134,7 @@ impl Store for Sqlite {
 
     fn apply_batch(&mut self, ops: &[Op]) -> Vec<Result<Reply, StoreError>> {
         // If reading fails, the writes meet the same fault, and isolate it.
-        let read = || self.read_only(ops).unwrap_or_else(|_| vec![None; ops.len()]);
-        let (deaths, mut answered) = (self.holders.deaths(), read());
-        if self.holders.deaths() > deaths {
-            // The holder may have stored its result after the read, and only then exited.
-            answered = read();
-        }
+        let answered = self.read_only(ops).unwrap_or_else(|_| vec![None; ops.len()]);
         let rest: Vec<_> = ops
             .iter()
             .zip(&answered)
@@ -137,12 +146,6 @@ impl Store for Sqlite {
                 Ok(replies) => parts.answer(replies),
                 Err(error) if error.verdict() == Verdict::Refused => parts.split(part, error),
                 Err(error) => parts.abandon(&part, &error),
-            }
-        }
-        // A row that a write met is not read a second time, so its holder counts as alive for now.
-        for reply in parts.replies.iter_mut().flatten() {
-            if let Applied::Found(Some(row)) = &mut reply.applied {
-                row.is_abandoned = false;
             }
         }
         let mut written = parts.replies.into_iter();

@@ -16,7 +16,8 @@ const UNSETTLED: &str = "SELECT version, written_at, data, key, rowid, unsettled
     WHERE unsettled AND key BETWEEN ?1 AND ?2 ORDER BY key LIMIT ?3";
 const IS_AT: &str = "SELECT 1 FROM idem_records WHERE key = ?1 AND rowid = ?2";
 
-type Rows = Vec<(KeyHash, Row)>;
+/// Each row has its key and its holder.
+type Rows = Vec<(KeyHash, Row, i64)>;
 
 /// The key and the `rowid` that were read last, the `rowid` to end at, and the schema's version.
 /// The end is fixed at the start, so that a slow reader is not outrun by new rows.
@@ -35,13 +36,13 @@ pub(super) fn page(store: &Sqlite, scan: &Scan) -> Result<Page, StoreError> {
     let (first, last) = sql::bounds(scan)?;
     let statement = if scan.unsettled { UNSETTLED } else { BY_KEY };
     let (rows, _) = read(store, statement, (first, last.as_bytes(), PAGE_ROWS)).map_err(failure)?;
-    Ok(sql::page(now(), rows))
+    Ok(sql::page(now(), judge_holders(store, rows)))
 }
 
 /// In the order of keys, each row would be on another page of the file.
 fn in_file_order(store: &Sqlite, cursor: Option<Cursor>) -> rusqlite::Result<Option<Page>> {
     let connection = &store.connection;
-    let _snapshot = connection.unchecked_transaction()?;
+    let snapshot = connection.unchecked_transaction()?;
     let number = |sql| connection.query_row(sql, [], |row| row.get::<_, i64>(0));
     let schema = number("PRAGMA schema_version")?;
     let (after, end) = match cursor {
@@ -55,9 +56,19 @@ fn in_file_order(store: &Sqlite, cursor: Option<Cursor>) -> rusqlite::Result<Opt
         Some((_, after, end, _)) => (after, end),
     };
     let (rows, last) = read(store, EVERY_ROW, (after, end, PAGE_ROWS))?;
-    let next = rows.last().zip(last).map(|((key, _), rowid)| (*key.as_bytes(), rowid, end, schema));
+    drop(snapshot);
+    let next =
+        rows.last().zip(last).map(|((key, ..), rowid)| (*key.as_bytes(), rowid, end, schema));
     let next = next.and_then(|cursor: Cursor| rmp_serde::to_vec(&cursor).ok());
-    Ok(Some(Page::new(now(), rows, next)))
+    Ok(Some(Page::new(now(), judge_holders(store, rows), next)))
+}
+
+fn judge_holders(store: &Sqlite, rows: Rows) -> Vec<(KeyHash, Row)> {
+    let judge = |(key, mut row, holder): (_, Row, _)| {
+        row.is_abandoned = store.is_abandoned(key, row.version, holder);
+        (key, row)
+    };
+    rows.into_iter().map(judge).collect()
 }
 
 /// The rows, and the `rowid` of the last.
@@ -74,11 +85,10 @@ fn read(
         && let Some(columns) = found.next()?
     {
         let (version, written_at) = (columns.get::<_, [u8; 16]>(0)?, columns.get::<_, i64>(1)?);
-        let mut row =
+        let row =
             Row::new(version.into(), written_at.cast_unsigned(), columns.get::<_, Vec<u8>>(2)?);
-        row.is_abandoned = store.holders.is_dead(columns.get(5)?);
         (bytes, last) = (bytes + row.data.len(), columns.get(4)?);
-        rows.push((columns.get::<_, [u8; 32]>(3)?.into(), row));
+        rows.push((columns.get::<_, [u8; 32]>(3)?.into(), row, columns.get(5)?));
     }
     // A scan reads each page once, and would otherwise fill the whole cache.
     drop(found);
