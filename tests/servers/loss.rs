@@ -76,7 +76,7 @@ fn a_redis_that_is_flushed_or_comes_back_empty_is_refused_even_if_the_store_is_m
 }
 
 #[test]
-fn a_redis_that_starts_evicting_is_refused() {
+fn a_redis_that_starts_evicting_is_refused_even_if_it_evicts_between_two_connections() {
     let server = Server::start("redis");
     let (survivor, mut admin) =
         (Survivor::new(Idem::open(&server.url).unwrap()), connect(&server.url));
@@ -91,6 +91,9 @@ fn a_redis_that_starts_evicting_is_refused() {
     survivor.idem.flush().unwrap();
     assert_eq!(survivor.pay(2).unwrap(), 2);
 
+    // This refusal closes the connection.
+    set("1gb", "volatile-lru");
+    survivor.assert_refuses("Set `maxmemory-policy noeviction`");
     set("1", "volatile-lru");
     set("0", "noeviction");
     survivor.assert_refuses("Redis has evicted keys");

@@ -1,6 +1,7 @@
 //! The Redis and Valkey store: one string for each record, and one script for each batch.
 //! The batches are pipelined over one connection to each server.
 
+mod eviction;
 mod node;
 mod router;
 mod script;
@@ -13,6 +14,8 @@ use redis::{Cmd, FromRedisValue, Value, cmd};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
+use self::eviction::Evictions;
+use self::node::Writes;
 use self::router::{Router, slot};
 use self::settings::{Settings, Topology};
 use self::socket::{TIMEOUT, parse, silent};
@@ -33,16 +36,17 @@ const BATCHES_IN_FLIGHT: usize = 16;
 
 pub(super) struct Redis {
     settings: Settings,
+    evictions: Arc<Evictions>,
     /// The open connections, if any. The lock is held while they are being opened.
     router: Mutex<Option<Arc<Router>>>,
 }
 
 pub(super) fn open(scheme: &str, rest: &str, options: &Options) -> Result<Redis, StoreError> {
     let settings = Settings::parse(scheme, rest, options.password.clone())?;
-    let store = Redis { settings, router: Mutex::default() };
+    let store = Redis { settings, evictions: Arc::default(), router: Mutex::default() };
     let marker = store.marker();
     block_on(async {
-        let router = Router::open(&store.settings).await?;
+        let router = Router::open(&store.settings, &store.evictions).await?;
         if options.create.unwrap_or(true)
             && !store.has_marker(&router).await?
             && store
@@ -84,7 +88,7 @@ impl Redis {
             if let Some(router) = &*held {
                 return Ok(router.clone());
             }
-            let router = Router::open(&self.settings).await?;
+            let router = Router::open(&self.settings, &self.evictions).await?;
             if !self.has_marker(&router).await? {
                 return Err(StoreError::lost("Redis has come back without its data"));
             }
@@ -109,14 +113,12 @@ impl Redis {
         &self,
         router: &Router,
         commands: &[(u16, Cmd)],
-        written: Option<usize>,
+        writes: Writes,
     ) -> Result<Vec<Value>, StoreError> {
         // Some of the commands may have run, whatever went wrong after them.
-        router.call(commands, written, &self.settings).await.map_err(|error| {
-            match error.verdict() {
-                Verdict::Lost => error,
-                _ => StoreError::unknown(error),
-            }
+        router.call(commands, writes, &self.settings).await.map_err(|error| match error.verdict() {
+            Verdict::Lost => error,
+            _ => StoreError::unknown(error),
         })
     }
 
@@ -126,7 +128,7 @@ impl Redis {
         slot: u16,
         command: Cmd,
     ) -> Result<T, StoreError> {
-        parse(self.call(router, &[(slot, command)], None).await?.remove(0))
+        parse(self.call(router, &[(slot, command)], Writes::default()).await?.remove(0))
     }
 
     /// The keys that one `SCAN` finds, and the cursor after it: a slot, then Redis's own cursor.
@@ -169,9 +171,7 @@ impl AsyncStore for Redis {
             |run: &[Op]| if is_cluster { slot(&format!("{prefix}{}", run[0].key)) } else { 0 };
         let commands: Vec<_> =
             runs().map(|run| (slot(run), script::invocation(prefix, run))).collect();
-        let written =
-            ops.iter().flat_map(|op| &op.write).map(|write| write.data.len()).reduce(|a, b| a + b);
-        let replies: Vec<_> = match self.call(&router, &commands, written).await {
+        let replies: Vec<_> = match self.call(&router, &commands, Writes::of(ops)).await {
             Ok(values) => values
                 .into_iter()
                 .zip(runs())

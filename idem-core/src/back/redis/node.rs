@@ -1,36 +1,59 @@
 //! One Redis server that holds records, and whether it can be trusted to remember them.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::Arc;
 
 use redis::{InfoDict, Pipeline, Value, cmd};
 
+use super::eviction::Evictions;
 use super::script;
 use super::settings::{ACCEPT, Address, Settings, Topology};
 use super::socket::{Socket, parse};
-use crate::store::StoreError;
+use crate::store::{Op, StoreError};
 
 const DURABLE: [(&str, &str); 3] =
     [("appendonly", "yes"), ("appendfsync", "always"), ("no-appendfsync-on-rewrite", "no")];
 
 pub(super) struct Node {
     pub(super) socket: Socket,
-    /// How many keys the server had evicted when it was last asked, or `u64::MAX` before that.
-    evicted: AtomicU64,
+    address: Address,
+    evictions: Arc<Evictions>,
+}
+
+/// What a run of commands may write.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Writes {
+    bytes: usize,
+    /// Whether any write takes a missing row to mean that its key is free.
+    has_insert: bool,
+}
+
+impl Writes {
+    pub(super) fn of(ops: &[Op]) -> Self {
+        Self {
+            bytes: ops.iter().flat_map(|op| &op.write).map(|write| write.data.len()).sum(),
+            has_insert: ops.iter().any(|op| op.write_over(None).is_some()),
+        }
+    }
 }
 
 impl Node {
     /// Connects, and checks the server's settings. Every new connection checks them, since a
     /// restart may have changed its settings.
-    pub(super) async fn open(address: &Address, settings: &Settings) -> Result<Self, StoreError> {
+    pub(super) async fn open(
+        address: &Address,
+        settings: &Settings,
+        evictions: Arc<Evictions>,
+    ) -> Result<Self, StoreError> {
         let node = Self {
             socket: Socket::open(address, settings.tls.as_ref(), &settings.login().await?).await?,
-            evicted: u64::MAX.into(),
+            address: address.clone(),
+            evictions,
         };
         if settings.database != 0 {
             node.socket.ask::<()>(cmd("SELECT").arg(settings.database)).await?;
         }
-        node.send(Pipeline::new(), Some(0)).await?;
+        node.send(Pipeline::new(), Writes { bytes: 0, has_insert: true }).await?;
         let is_in_a_cluster = node.info("cluster").await?.get("cluster_enabled") == Some(1);
         match settings.topology {
             Topology::Node if is_in_a_cluster => {
@@ -64,19 +87,18 @@ impl Node {
         })
     }
 
-    /// Sends `commands`. `written` is how many bytes they write, or `None` for reads. With every
-    /// write, the server is also asked whether it evicts keys, since that can be turned on at any
-    /// time.
+    /// Sends `commands`. With every insert, the server is also asked whether it evicts keys, because
+    /// that can be turned on at any time, and an evicted key looks free.
     pub(super) async fn send(
         &self,
         mut commands: Pipeline,
-        written: Option<usize>,
+        writes: Writes,
     ) -> Result<Vec<Value>, StoreError> {
         let count = commands.len();
-        if written.is_some() {
+        if writes.has_insert {
             commands.cmd("INFO").arg("memory").cmd("INFO").arg("stats");
         }
-        let mut replies = self.socket.send(&commands, written.unwrap_or(0)).await?;
+        let mut replies = self.socket.send(&commands, writes.bytes).await?;
         if let Ok([memory, stats]) = <[_; 2]>::try_from(replies.split_off(count)) {
             let text = |reply| {
                 parse::<String>(reply).map_err(|error| {
@@ -85,28 +107,9 @@ impl Node {
                     ))
                 })
             };
-            self.check_eviction(&text(memory)?, &text(stats)?)?;
+            self.evictions.check(&self.address, &text(memory)?, &text(stats)?)?;
         }
         Ok(replies)
-    }
-
-    /// Fails if the server has evicted keys, or may. `durable=false` does not waive this check,
-    /// because eviction loses records in ordinary running.
-    fn check_eviction(&self, memory: &str, stats: &str) -> Result<(), StoreError> {
-        let evicted = field(stats, "\nevicted_keys:").and_then(|count| count.parse().ok());
-        if evicted.is_some_and(|count| self.evicted.swap(count, Relaxed) < count) {
-            return Err(StoreError::lost(
-                "Redis has evicted keys. Set `maxmemory-policy noeviction`",
-            ));
-        }
-        match (field(memory, "\nmaxmemory:"), field(memory, "\nmaxmemory_policy:")) {
-            (Some("0"), _) | (_, None | Some("noeviction")) => Ok(()),
-            // The batch's writes were made, so this is not a refusal.
-            (_, Some(policy)) => Err(StoreError::unknown(format!(
-                "Redis has `maxmemory-policy {}`, so it can evict records. Set `maxmemory-policy noeviction`",
-                policy.escape_debug()
-            ))),
-        }
     }
 
     async fn info(&self, section: &str) -> Result<InfoDict, StoreError> {
@@ -137,10 +140,4 @@ impl Node {
         }
         Ok(())
     }
-}
-
-/// Finds one value in the text of `INFO`. Each write needs only three, so this is cheaper than
-/// parsing an `InfoDict`.
-fn field<'a>(info: &'a str, label: &str) -> Option<&'a str> {
-    info.split_once(label)?.1.lines().next()
 }

@@ -9,7 +9,8 @@ use redis::{Cmd, Pipeline, Value, cmd};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
-use super::node::Node;
+use super::eviction::Evictions;
+use super::node::{Node, Writes};
 use super::settings::{Address, Login, Settings, Topology};
 use super::socket::{Socket, TIMEOUT, parse, silent, unexpected};
 use crate::store::StoreError;
@@ -24,6 +25,7 @@ pub(super) struct Router {
     /// has every slot.
     primaries: RwLock<BTreeMap<u16, Address>>,
     nodes: Mutex<BTreeMap<Address, Arc<Node>>>,
+    evictions: Arc<Evictions>,
 }
 
 /// Where a command goes next.
@@ -36,10 +38,13 @@ struct Hop {
 
 impl Router {
     /// Tries each of the URL's hosts in turn.
-    pub(super) async fn open(settings: &Settings) -> Result<Self, StoreError> {
+    pub(super) async fn open(
+        settings: &Settings,
+        evictions: &Arc<Evictions>,
+    ) -> Result<Self, StoreError> {
         let mut failure = unexpected();
         for host in &settings.hosts {
-            match Self::through(host, settings).await {
+            match Self::through(host, settings, evictions.clone()).await {
                 Ok(router) => return Ok(router),
                 Err(error) => failure = error,
             }
@@ -47,12 +52,20 @@ impl Router {
         Err(failure)
     }
 
-    async fn through(host: &Address, settings: &Settings) -> Result<Self, StoreError> {
+    async fn through(
+        host: &Address,
+        settings: &Settings,
+        evictions: Arc<Evictions>,
+    ) -> Result<Self, StoreError> {
         let first = match &settings.topology {
             Topology::Sentinel(name, login) => ask_sentinel(host, name, login, settings).await?,
             _ => host.clone(),
         };
-        let router = Self { primaries: RwLock::new([(0, first)].into()), nodes: Mutex::default() };
+        let router = Self {
+            primaries: RwLock::new([(0, first)].into()),
+            nodes: Mutex::default(),
+            evictions,
+        };
         if let Topology::Cluster = settings.topology {
             router.read_slots(host, settings).await?;
         }
@@ -90,7 +103,7 @@ impl Router {
         if let Some(node) = nodes.get(address) {
             return Ok(node.clone());
         }
-        let node = Arc::new(Node::open(address, settings).await?);
+        let node = Arc::new(Node::open(address, settings, self.evictions.clone()).await?);
         Ok(nodes.entry(address.clone()).or_insert(node).clone())
     }
 
@@ -107,11 +120,10 @@ impl Router {
     }
 
     /// Sends each command to the primary of its slot, in one round trip unless some are redirected.
-    /// `written` is how many bytes they write, if they write.
     pub(super) async fn call(
         &self,
         commands: &[(u16, Cmd)],
-        written: Option<usize>,
+        writes: Writes,
         settings: &Settings,
     ) -> Result<Vec<Value>, StoreError> {
         let first_hop = |(index, (slot, _)): (usize, &(u16, Cmd))| Hop {
@@ -125,7 +137,7 @@ impl Router {
             hops.sort_by(|a, b| a.to.cmp(&b.to));
             let mut sent = Vec::new();
             for group in hops.chunk_by(|a, b| a.to == b.to) {
-                sent.push(self.send(group, commands, written, settings));
+                sent.push(self.send(group, commands, writes, settings));
             }
             for (hop, reply) in hops.iter().zip(try_join_all(sent).await?.into_iter().flatten()) {
                 replies[hop.index] = reply;
@@ -143,7 +155,7 @@ impl Router {
         &self,
         hops: &[Hop],
         commands: &[(u16, Cmd)],
-        written: Option<usize>,
+        writes: Writes,
         settings: &Settings,
     ) -> Result<Vec<Value>, StoreError> {
         let mut pipeline = Pipeline::new();
@@ -154,7 +166,7 @@ impl Router {
             pipeline.add_command(commands[hop.index].1.clone());
         }
         let mut replies =
-            self.node(&hops[0].to, settings).await?.send(pipeline, written).await?.into_iter();
+            self.node(&hops[0].to, settings).await?.send(pipeline, writes).await?.into_iter();
         hops.iter().map(|hop| replies.nth(hop.is_asking.into()).ok_or_else(unexpected)).collect()
     }
 
