@@ -1,12 +1,46 @@
-//! The parameters and the answer of `apply.sql`.
+//! The variants, the parameters and the answer of `apply.sql`.
 
 use std::fmt::{Display, Write as _};
+use std::sync::Arc;
 
 use crate::store::{Applied, Op, Reply, Row};
 use crate::tx::Column::{Bytes, Integer};
 use crate::tx::{Cell, Column, Param};
 
 pub(super) const COLUMNS: &[Column; 6] = &[Integer, Bytes, Integer, Bytes, Integer, Integer];
+
+/// `apply.sql`, in a variant for each mix of operations. The server spends time on a part of the
+/// statement even if no row goes through it, above all where it must plan the statement each time.
+pub(super) struct Variants([Arc<str>; 8]);
+
+const READS: usize = 1;
+const INSERTS: usize = 2;
+const UPDATES: usize = 4;
+
+impl Variants {
+    /// `fill` fills in the placeholders that all the variants share.
+    pub(super) fn new(fill: impl Fn(&str) -> Arc<str>) -> Self {
+        Self(std::array::from_fn(|mix| {
+            let part =
+                |kind, sql| if mix & kind == 0 { "SELECT NULL::bytea WHERE false" } else { sql };
+            fill(
+                &include_str!("apply.sql")
+                    .replace("{reads}", if mix & READS == 0 { "false" } else { "true" })
+                    .replace("{insert}", part(INSERTS, include_str!("insert.sql")))
+                    .replace("{update}", part(UPDATES, include_str!("update.sql"))),
+            )
+        }))
+    }
+
+    pub(super) fn for_ops(&self, ops: &[Op]) -> &Arc<str> {
+        let needs = |op: &Op| match op.write.as_ref().map(|write| write.expected) {
+            None => READS,
+            Some(None) => READS | INSERTS,
+            Some(Some(_)) => UPDATES,
+        };
+        &self.0[ops.iter().fold(0, |mix, op| mix | needs(op))]
+    }
+}
 
 /// Packs `ops`. `lock` gives the advisory lock that a write takes, if it takes one.
 pub(super) fn params(ops: &[Op], lock: impl Fn(&Op) -> Option<i64>) -> Vec<Param<'static>> {

@@ -19,28 +19,11 @@ WITH asked AS (
             THEN pg_try_advisory_xact_lock(asked.lock) IS NOT FALSE END AS locked
     FROM asked
     -- An update is nearly always made, so it is not worth a read first.
-    LEFT JOIN LATERAL (SELECT * FROM {table} WHERE key = asked.key AND asked.expected IS NULL LIMIT 1) AS met ON true
+    LEFT JOIN LATERAL (
+        SELECT * FROM {table} WHERE {reads} AND asked.expected IS NULL AND key = asked.key LIMIT 1
+    ) AS met ON true
     WHERE {guard}
-), inserted AS (
-    INSERT INTO {table} (key, version, written_at, expires_at, unsettled, data)
-    SELECT key, version, now, now + life, unsettled, data
-    FROM op WHERE locked AND expected IS NULL
-    ON CONFLICT (key) DO NOTHING
-    RETURNING key
-), updated AS (
-    -- Unlike UPDATE, this finds its rows by the index even if it was planned while the table was small.
-    INSERT INTO {table} (key, version, written_at, expires_at, unsettled, data)
-    SELECT key, version, now, now + life, unsettled, data
-    -- Nor does an update wait for a row that someone has locked.
-    FROM op, LATERAL (
-        SELECT FROM {table} WHERE op.locked AND op.expected IS NOT NULL AND key = op.key AND version = op.expected
-        FOR NO KEY UPDATE SKIP LOCKED
-    ) AS unlocked
-    ON CONFLICT (key) DO UPDATE
-    SET version = excluded.version, written_at = excluded.written_at, expires_at = excluded.expires_at,
-        unsettled = excluded.unsettled, data = excluded.data
-    RETURNING key
-)
+), inserted AS ({insert}), updated AS ({update})
 SELECT now, met_version, met_at,
     -- Once the reply is full, a large row gives only its size.
     CASE WHEN octet_length(met_data) <= {small_row}

@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 use std::future::poll_fn;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use futures_util::future::join;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 use tokio_postgres::tls::MakeTlsConnect;
@@ -87,12 +87,14 @@ impl Connection {
         params: &Params<'_>,
     ) -> Result<Vec<Row>, Failure> {
         let before = self.unreplicated.load(SeqCst);
-        let rows = if self.is_direct {
-            let statement = self.prepare(sql, params).await?;
-            let values: Vec<_> = params.iter().map(|(value, _)| *value).collect();
-            self.client.query(&statement, &values).await?
-        } else {
-            self.client.query_typed(sql, params).await?
+        let prepared = self.prepared().get(sql).cloned();
+        let rows = match prepared {
+            Some(statement) => {
+                let values: Vec<_> = params.iter().map(|(value, _)| *value).collect();
+                self.client.query(&statement, &values).await?
+            }
+            // Preparing it for the next time shares this round trip.
+            None => join(self.client.query_typed(sql, params), self.prepare(sql, params)).await.0?,
         };
         if self.unreplicated.load(SeqCst) != before {
             return Err(StoreError::unknown(
@@ -103,14 +105,18 @@ impl Connection {
         Ok(rows)
     }
 
-    async fn prepare(&self, sql: &Arc<str>, params: &Params<'_>) -> Result<Statement, Error> {
-        let mut prepared = self.prepared.lock().await;
-        if let Some(statement) = prepared.get(sql) {
-            return Ok(statement.clone());
-        }
+    /// If this fails, the statement is sent unnamed again, and that reports the error.
+    async fn prepare(&self, sql: &Arc<str>, params: &Params<'_>) {
         let types: Vec<_> = params.iter().map(|(_, ty)| ty.clone()).collect();
-        let statement = self.client.prepare_typed(sql, &types).await?;
-        Ok(prepared.entry(sql.clone()).or_insert(statement).clone())
+        if self.is_direct
+            && let Ok(statement) = self.client.prepare_typed(sql, &types).await
+        {
+            self.prepared().insert(sql.clone(), statement);
+        }
+    }
+
+    fn prepared(&self) -> MutexGuard<'_, HashMap<Arc<str>, Statement>> {
+        self.prepared.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Cancels what the server is still doing, and hangs up. A backend that is waiting for a standby

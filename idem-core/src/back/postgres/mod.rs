@@ -58,7 +58,7 @@ impl Postgres {
     async fn send(&self, ops: &[Op]) -> Result<Vec<Option<Reply>>, Failure> {
         let params = apply::params(ops, |op| op.write.is_some().then(|| self.records.lock(op)));
         let bytes = ops.iter().flat_map(|op| &op.write).map(|write| write.data.len()).sum();
-        let rows = self.pool.commit(&self.records.apply, &bind(&params), bytes).await?;
+        let rows = self.pool.commit(self.records.apply.for_ops(ops), &bind(&params), bytes).await?;
         if rows.len() != ops.len() {
             return Err(
                 StoreError::lost("its meta table was emptied, or now has another format").into()

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 
-use super::apply;
+use super::apply::{self, Variants};
 use super::locate::Located;
 use crate::back::sql::{SCHEMA, SMALL_ROW};
 use crate::store::{Op, REPLY_BYTES, Reply, StoreError, Verdict};
@@ -26,12 +26,12 @@ const IMPATIENT: &str = "(SELECT set_config('lock_timeout', '50ms', true))";
 
 pub(super) struct Records {
     /// Returns nothing if the store's format has changed.
-    pub(super) apply: Arc<str>,
+    pub(super) apply: Variants,
     pub(super) scan: Arc<str>,
     pub(super) scan_unsettled: Arc<str>,
     pub(super) purge: Arc<str>,
     /// It goes to a caller's connection, and returns nothing on another database.
-    apply_here: Arc<str>,
+    apply_here: Variants,
     /// Keeps the advisory locks of two tables apart.
     lock_salt: i64,
 }
@@ -45,21 +45,21 @@ impl Records {
                 .replace("{table}", table)
                 .into()
         };
-        let apply = |durable: &str, patience: &str| {
-            include_str!("apply.sql")
-                .replace("{small_row}", &SMALL_ROW.to_string())
-                .replace("{reply_bytes}", &REPLY_BYTES.to_string())
-                .replace("{durable}", durable)
-                .replace("{patience}", patience)
+        let apply = |durable: &str, patience: &str, guard: &str| {
+            Variants::new(|template| {
+                let template = template
+                    .replace("{small_row}", &SMALL_ROW.to_string())
+                    .replace("{reply_bytes}", &REPLY_BYTES.to_string())
+                    .replace("{durable}", durable)
+                    .replace("{patience}", patience);
+                fill(&template, guard)
+            })
         };
         let known = format!("(SELECT format = {SCHEMA} FROM {meta})");
         let here = format!("(SELECT format = {SCHEMA} AND {is_here} FROM {meta})");
         Self {
-            apply: fill(&apply(&format!("{DURABLE}, {WARNED}"), IMPATIENT), &known),
-            apply_here: fill(
-                &apply(&format!("CASE WHEN locked THEN {DURABLE} END"), "NULL"),
-                &here,
-            ),
+            apply: apply(&format!("{DURABLE}, {WARNED}"), IMPATIENT, &known),
+            apply_here: apply(&format!("CASE WHEN locked THEN {DURABLE} END"), "NULL", &here),
             scan: fill(include_str!("scan.sql"), "true"),
             scan_unsettled: fill(include_str!("scan.sql"), "unsettled"),
             purge: fill(include_str!("purge.sql"), &known),
@@ -91,7 +91,7 @@ impl Table for Records {
         let reserves = |op: &Op| op.write.as_ref().is_some_and(|write| write.unsettled);
         let is_lone = ops.iter().filter(|op| op.write.is_some()).count() == 1;
         let params = apply::params(ops, |op| (is_lone && reserves(op)).then(|| self.lock(op)));
-        Statement::query(&self.apply_here, params, apply::COLUMNS)
+        Statement::query(self.apply_here.for_ops(ops), params, apply::COLUMNS)
     }
 
     fn replies(&self, _: &Statement<'_>, rows: Rows) -> Vec<Option<Reply>> {
