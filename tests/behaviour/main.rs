@@ -9,6 +9,7 @@ mod examples;
 mod executors;
 mod frozen;
 mod holders;
+mod importing;
 mod incidents;
 mod key_properties;
 mod keys;

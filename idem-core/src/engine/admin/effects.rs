@@ -56,12 +56,31 @@ impl Idem {
                     return Err(Error::about(ErrorKind::InDoubt, doubt.effect(), doubt.key(), why));
                 }
             }
-            if self.apply(vec![listing.write_op(&shapes)]).await?.remove(0)?.applied
-                == Applied::Written
-            {
+            if self.replace(&listing, &shapes).await? {
                 return Ok(Some(shape));
             }
         }
+    }
+
+    /// Adds the shape of imported records to the catalogue, unless it has one like it.
+    pub(super) async fn list_import(&self, shape: &Shape) -> Result<(), Error> {
+        loop {
+            let mut listing = self.listing().await?;
+            if listing.shapes.iter().any(|it| it.is_imported() && it.describes_the_same_keys(shape))
+            {
+                return Ok(());
+            }
+            listing.shapes.push(shape.clone());
+            if self.replace(&listing, &listing.shapes).await? {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Returns false if the catalogue has changed since `listing` was read.
+    async fn replace(&self, listing: &Listing, shapes: &[Shape]) -> Result<bool, Error> {
+        let reply = self.apply(vec![listing.write_op(shapes)]).await?.remove(0)?;
+        Ok(reply.applied == Applied::Written)
     }
 
     async fn listing(&self) -> Result<Listing, Error> {

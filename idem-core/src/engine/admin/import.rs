@@ -20,6 +20,9 @@ use crate::store::{self, Applied, Op, Version, Write};
 
 const MEMBERS: [&str; 5] = ["effect", "fields", "result", "done_at", "redact"];
 
+/// The catalogue is one row, so it takes only this many imported shapes.
+const MOST_SHAPES: usize = 256;
+
 /// What became of a line that [`Idem::import`] accepted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Imported {
@@ -27,6 +30,14 @@ pub enum Imported {
     Recorded,
     /// The store has it as done already, and is unchanged.
     Present,
+}
+
+/// A line that can be imported.
+struct Line {
+    key: KeyHash,
+    write: Write,
+    /// The shape of its key, if the store has none to check it against yet.
+    unchecked: Option<Shape>,
 }
 
 type Report<'a> = &'a mut (dyn FnMut(usize, Result<Imported, Error>) + Send);
@@ -52,13 +63,21 @@ impl Idem {
         is_dry_run: bool,
         mut report: impl FnMut(usize, Result<Imported, Error>) + Send,
     ) -> Result<(), Error> {
-        let (shapes, mut batch) = (self.effects_async().await?, BTreeMap::new());
+        let (mut shapes, mut batch) = (self.effects_async().await?, BTreeMap::new());
+        let mut imported: Vec<_> = shapes.extract_if(.., |shape| shape.is_imported()).collect();
         for (number, line) in (1..).zip(lines) {
             let line = line.as_ref().trim_start_matches('\u{feff}').trim();
             match (!line.is_empty()).then(|| self.parse(line, &shapes)) {
                 None => {}
                 Some(Err(why)) => report(number, Err(Error::new(ErrorKind::InvalidInput, why))),
-                Some(Ok((key, write))) => {
+                Some(Ok(Line { key, write, unchecked })) => {
+                    if let Some(shape) =
+                        unchecked.filter(|_| !is_dry_run && imported.len() < MOST_SHAPES)
+                        && !imported.iter().any(|it| it.describes_the_same_keys(&shape))
+                    {
+                        self.list_import(&shape).await?;
+                        imported.push(shape);
+                    }
                     if batch.len() == BATCH || batch.contains_key(&key) {
                         self.record(mem::take(&mut batch), is_dry_run, &mut report).await?;
                     }
@@ -120,7 +139,7 @@ impl Idem {
         Ok(())
     }
 
-    fn parse(&self, line: &str, shapes: &[Shape]) -> Result<(KeyHash, Write), String> {
+    fn parse(&self, line: &str, shapes: &[Shape]) -> Result<Line, String> {
         let line: BTreeMap<String, &RawValue> = serde_json::from_str(line)
             .map_err(|error| format!("it is not a JSON object (column {})", error.column()))?;
         if let Some(name) = line.keys().find(|name| !MEMBERS.contains(&name.as_str())) {
@@ -148,8 +167,20 @@ impl Idem {
             return Err(format!("its result {why}"));
         }
         let draft = edits::import(&key, &value, done_at.map_or(AT_WRITE, |at| at * 1000));
-        Ok((key.hash(), draft.fenced(None, Version::new(token(), 1))))
+        let given = given(&fields).map(|(name, json)| (&**name, json.get()));
+        Ok(Line {
+            key: key.hash(),
+            write: draft.fenced(None, Version::new(token(), 1)),
+            unchecked: own.is_empty().then(|| Shape::imported(&effect, given)),
+        })
     }
+}
+
+/// The fields that are in the key, which leaves out those that are `None`.
+fn given<'a>(
+    fields: &'a BTreeMap<String, &'a RawValue>,
+) -> impl Iterator<Item = (&'a String, &'a &'a RawValue)> + Clone {
+    fields.iter().filter(|(_, json)| json.get() != "null")
 }
 
 /// The key that a call would have. `shapes` are those that the store knows for the effect.
@@ -159,7 +190,7 @@ fn key(
     redact: &[String],
     shapes: &[&Shape],
 ) -> Result<Key, String> {
-    let fields = fields.iter().filter(|(_, json)| json.get() != "null");
+    let fields = given(fields);
     let mut misfits = shapes.iter().map(|shape| misfit(shape, fields.clone()));
     if let Some(Some(why)) = misfits.next_back().filter(|_| misfits.all(|why| why.is_some())) {
         return Err(why);

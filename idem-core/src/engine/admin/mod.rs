@@ -185,8 +185,8 @@ impl Idem {
         if json.len() > self.0.max_value_size {
             return Err(format!("is over the limit of {} bytes", self.0.max_value_size));
         }
-        let raw: &RawValue =
-            serde_json::from_str(json).map_err(|error| format!("is not JSON: {error}"))?;
+        let raw: &RawValue = serde_json::from_str(json)
+            .map_err(|error| format!("is not JSON, in which text needs double quotes: {error}"))?;
         Ok(Value { encoding: Encoding::Json, bytes: raw.get().into() })
     }
 
@@ -313,6 +313,6 @@ fn check_note(record: &Record, by: &str, reason: &str) -> Result<(), Error> {
 /// name.
 fn misfit(shapes: &[Shape], effect: &str, json: &str) -> Option<String> {
     let value = serde_json::from_str(json).ok()?;
-    let shapes = shapes.iter().filter(|shape| shape.effect() == effect);
+    let shapes = shapes.iter().filter(|shape| shape.effect() == effect && !shape.is_imported());
     shapes.map(|shape| shape.result.misfit(&value)).collect::<Option<Vec<_>>>()?.pop()
 }

@@ -2,10 +2,34 @@
 
 use super::review::Review;
 use super::shape::Shape;
+use crate::engine::key::form::Form;
 
 /// Describes both shapes, and the attribute that keeps the old records in use. The caller puts the
 /// effect's name before the text.
 pub(super) fn describe(review: &Review<'_>, old: &Shape) -> String {
+    let message =
+        if old.is_imported() { describe_import(review, old) } else { describe_change(review, old) };
+    message.replace(char::is_control, "\u{fffd}")
+}
+
+fn describe_import(review: &Review<'_>, old: &Shape) -> String {
+    let join = |forms: &[Form]| forms.iter().map(Form::to_string).collect::<Vec<_>>().join("; ");
+    let (key, forms) = (review.key(0), review.forms(0));
+    format!(
+        "may repeat effects, because records were imported with other keys than its own. They have \
+         `{}({})` with `{}`, and this build has `{}({})` with `{}`. Import them again with the \
+         function's fields, and then retire their shape: idem effects --retire {}",
+        old.name,
+        old.fields.join(", "),
+        join(&old.forms),
+        key.name,
+        key.names().collect::<Vec<_>>().join(", "),
+        join(forms),
+        old.id,
+    )
+}
+
+fn describe_change(review: &Review<'_>, old: &Shape) -> String {
     let key = review.key(0);
     let fields: Vec<_> = key.names().collect();
     let replaced = review.replacement(0, old);
@@ -40,7 +64,7 @@ pub(super) fn describe(review: &Review<'_>, old: &Shape) -> String {
     } else {
         format!("Build the old key from the current arguments, with `was({options})`")
     };
-    let message = format!(
+    format!(
         "may repeat effects, because its keys have changed. The store has records of `{}({})`{was}, \
          and this build has `{}({})`{is}. {fix}. If no call can repeat those records, retire their \
          shape: idem effects --retire {}",
@@ -49,6 +73,5 @@ pub(super) fn describe(review: &Review<'_>, old: &Shape) -> String {
         key.name,
         fields.join(", "),
         old.id,
-    );
-    message.replace(char::is_control, "\u{fffd}")
+    )
 }

@@ -121,7 +121,7 @@ impl Hint {
             Self::Text => Kind::Text,
             Self::Unknown | Self::Optional => return None,
         };
-        Some(Form { path: name.into(), kind, ty: "".into(), size: None, build: 0 })
+        Some(Form::untyped(name, kind))
     }
 }
 

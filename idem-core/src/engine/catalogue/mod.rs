@@ -5,6 +5,7 @@
 
 mod advice;
 pub(crate) mod declaration;
+mod imported;
 mod review;
 mod shape;
 

@@ -8,7 +8,6 @@ use super::declaration::{Declaration, DeclaredField, DeclaredKey, Hint, crate_of
 use super::shape::Shape;
 use crate::engine::key::form::Form;
 use crate::engine::key::survey::{MAX_FORMS, Survey};
-use crate::engine::protocol::token;
 use crate::engine::value::Outline;
 
 /// What one call shows of its function's keys.
@@ -59,14 +58,27 @@ impl<'a> Review<'a> {
         &self.sighting.declaration.keys[key]
     }
 
+    pub(super) fn forms(&self, key: usize) -> &'a [Form] {
+        &self.sighting.surveys[key].forms
+    }
+
     fn keys(&self) -> std::ops::Range<usize> {
         0..self.sighting.surveys.len()
+    }
+
+    fn keys_named(&self, shape: &Shape) -> impl Iterator<Item = usize> {
+        self.keys().filter(|key| self.key(*key).name == shape.name)
     }
 
     /// Returns the position of a shape whose records this build would fail to find.
     pub(super) fn conflict(&self, shapes: &[Shape]) -> Option<usize> {
         let own = shapes.iter().position(|shape| self.fits(0, shape)).unwrap_or(shapes.len());
         shapes[..own].iter().position(|shape| {
+            if shape.is_imported() {
+                let finds = |key| shape.could_come_from(self.key(key), &self.sighting.surveys[key]);
+                return self.keys_named(shape).next().is_some()
+                    && !self.keys_named(shape).any(finds);
+            }
             (self.keys().any(|key| self.is_same_effect(key, shape)) || self.may_be_renamed(shape))
                 && !self.keys().any(|key| self.fits(key, shape))
         })
@@ -95,7 +107,7 @@ impl<'a> Review<'a> {
 
     /// A form of `shape`, and the one that `key` has in its place.
     pub(super) fn replacement(&self, key: usize, shape: &'a Shape) -> Option<(&'a Form, &'a Form)> {
-        let forms = &self.sighting.surveys[key].forms;
+        let forms = self.forms(key);
         let own: Vec<_> = self.known.get(key).into_iter().flatten().chain(forms).cloned().collect();
         forms.iter().find_map(|form| Some((shape.replaced_by(form, &own)?, form)))
     }
@@ -133,6 +145,8 @@ impl<'a> Review<'a> {
 
     /// Adds what the call shows. There must be no conflict.
     pub(super) fn register(&self, shapes: &mut Vec<Shape>) {
+        // From now on, the function's own shape stands for the records that were imported for it.
+        shapes.retain(|shape| !shape.is_imported() || self.keys_named(shape).next().is_none());
         // Earlier keys go first, as their builds did.
         for key in self.keys().rev() {
             let at = shapes.iter().position(|shape| self.fits(key, shape)).unwrap_or_else(|| {
@@ -181,19 +195,7 @@ impl<'a> Review<'a> {
 
     fn new_shape(&self, key: usize) -> Shape {
         let declared = self.key(key);
-        Shape {
-            id: format!("{:08x}", token() >> 32),
-            name: declared.name.into(),
-            function: self.function.clone(),
-            arguments: Vec::new(),
-            fields: declared.names().map(Into::into).collect(),
-            redacted: Vec::new(),
-            founding: declared.fields.len(),
-            optional: Vec::new(),
-            beside: Vec::new(),
-            forms: Vec::new(),
-            result: Outline::default(),
-        }
+        Shape::new(declared.name, &self.function, declared.names().map(Into::into).collect())
     }
 }
 

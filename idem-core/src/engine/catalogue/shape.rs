@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::declaration::crate_of;
 use crate::engine::key::form::{Form, Kind, Member, Presence};
 use crate::engine::key::readable;
+use crate::engine::protocol::token;
 use crate::engine::record::format::Stage;
 use crate::engine::record::{Record, State};
 use crate::engine::value::Outline;
@@ -31,6 +32,23 @@ pub struct Shape {
 }
 
 impl Shape {
+    /// A shape with a new id, which no call has shown anything of yet.
+    pub(super) fn new(effect: &str, function: &str, fields: Vec<String>) -> Self {
+        Self {
+            id: format!("{:08x}", token() >> 32),
+            name: effect.into(),
+            function: function.into(),
+            arguments: Vec::new(),
+            founding: fields.len(),
+            fields,
+            redacted: Vec::new(),
+            optional: Vec::new(),
+            beside: Vec::new(),
+            forms: Vec::new(),
+            result: Outline::default(),
+        }
+    }
+
     /// The shape's id, as eight hex digits. [`Idem::retire`](crate::Idem::retire) takes it.
     #[must_use]
     pub fn id(&self) -> &str {
@@ -43,7 +61,8 @@ impl Shape {
         &self.name
     }
 
-    /// The path of the function that first had this shape.
+    /// The path of the function that first had this shape. It is `idem import` for records that were
+    /// imported before their effect's first call.
     #[must_use]
     pub fn function(&self) -> &str {
         &self.function

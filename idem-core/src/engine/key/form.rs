@@ -68,6 +68,11 @@ pub(crate) enum Presence {
 }
 
 impl Form {
+    /// The form of a field whose Rust type is not known.
+    pub(crate) fn untyped(field: &str, kind: Kind) -> Self {
+        Self { path: field.into(), kind, ty: "".into(), size: None, build: 0 }
+    }
+
     /// Whether keys with this form and keys with `other` are written alike.
     pub(crate) fn is_like(&self, other: &Self) -> bool {
         self.path == other.path
