@@ -84,7 +84,7 @@ macro_rules! effect_starts {
     () => {
         ::core::compile_error!(
             "`effect_starts!()` must be a statement of an `#[idempotent]` function's own body, and not of \
-             a block inside it"
+             a block inside it. It takes no attribute, and has no use under `tx`"
         )
     };
     ($mark:ident) => {

@@ -3,6 +3,7 @@
 use proc_macro2::{Delimiter, Group, Ident, Span, TokenStream, TokenTree};
 use quote::ToTokens;
 use syn::buffer::Cursor;
+use syn::ext::IdentExt;
 use syn::{Expr, Type};
 
 /// Looks through the invisible groups that `macro_rules!` puts around an expression.
@@ -96,4 +97,11 @@ pub(crate) fn suggestion(typed: &str, known: &[String], plural: &str) -> String 
         Some(_) => format!("the {plural} are `{}`", known.join("`, `")),
         None => format!("there are no {plural}"),
     }
+}
+
+/// Whether `tokens` may read the variable `name`, in a closure or as `{name}` in a format string too.
+pub(crate) fn may_read(tokens: &impl ToTokens, name: &Ident) -> bool {
+    let (text, name_alone) = (tokens.to_token_stream().to_string(), name.unraw());
+    mentions(tokens, name)
+        || ['}', ':'].iter().any(|end| text.contains(&format!("{{{name_alone}{end}")))
 }

@@ -34,6 +34,19 @@ async fn one_error_frees_the_key_before_the_mark_and_leaves_a_doubt_after_it() {
     assert_eq!([marked(7, 0), detached(7, 0).await].map(kind), [ErrorKind::InDoubt; 2]);
 }
 
+#[test]
+fn a_mark_that_is_compiled_out_frees_no_key() {
+    #[idempotent(key = fields(id), on_error = doubt)]
+    fn pay(id: u8) -> Result<(), Fail> {
+        #[cfg(false)]
+        effect_starts!();
+        Err(Fail::Timeout)
+    }
+    let _sandbox = Sandbox::new();
+    pay(1).unwrap_err();
+    assert_eq!(kind(pay(1)), ErrorKind::InDoubt);
+}
+
 #[expect(clippy::trivially_copy_pass_by_ref, reason = "`outcome` passes a reference")]
 fn by_status(status: &u16) -> Conclusion {
     match status {

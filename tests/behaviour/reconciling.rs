@@ -190,6 +190,21 @@ fn what_is_kept_is_shown_and_is_covered_by_redact_and_erase() {
 }
 
 #[test]
+fn an_argument_that_a_redacted_field_reads_in_a_closure_or_a_format_string_is_not_kept() {
+    #[idempotent(
+        key = fields(id = format!("{card}/{}", Some(0).map_or(0, |_| pin))),
+        redact(id), resume, rerun_within = "1d", on_error = doubt,
+    )]
+    fn pay(card: &str, pin: u16, cents: u8) -> Result<(), Fail> {
+        Err(Fail::Timeout)
+    }
+    let sandbox = Sandbox::new();
+    pay("4242", 1234, 7).unwrap_err();
+    let record = sandbox.idem().list(Filter::default()).next().unwrap().unwrap();
+    assert_eq!(record.arguments_json().unwrap(), r#"{"cents":7}"#);
+}
+
+#[test]
 fn a_handlers_own_error_is_not_kept_beside_a_redacted_field() {
     #[idempotent(key = fields(order, card), redact(card), resume, rerun_within = "1d")]
     fn pay(order: u8, card: &str) -> Result<(), Fail> {

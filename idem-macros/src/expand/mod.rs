@@ -45,7 +45,12 @@ fn at(span: Span) -> Span {
 /// Has each `effect_starts!()` among the body's own statements set the call's flag, and says if there is one.
 fn connect_mark(work: &mut Block) -> bool {
     let marks = work.stmts.iter_mut().filter_map(|statement| match statement {
-        Stmt::Macro(call) if call.mac.path.segments.last()?.ident == "effect_starts" => Some(call),
+        // A mark that `cfg` may remove would leave the flag unset, and every error would free the key.
+        Stmt::Macro(call)
+            if call.attrs.is_empty() && call.mac.path.segments.last()?.ident == "effect_starts" =>
+        {
+            Some(call)
+        }
         _ => None,
     });
     marks.map(|call| call.mac.tokens = quote!(__idem_mark)).count() > 0

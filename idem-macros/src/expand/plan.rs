@@ -9,8 +9,7 @@ use super::keys::Key;
 use super::{Expansion, at};
 use crate::function::Argument;
 use crate::options::{Field, Ttl};
-use crate::place::Place;
-use crate::syntax::mentions;
+use crate::syntax::{may_read, mentions};
 
 impl Expansion<'_> {
     /// Writes the plan as a block, so that none of its borrows or temporaries lives across an
@@ -70,11 +69,11 @@ impl Expansion<'_> {
     /// Keeps every argument but `self`, the skipped ones, and those that a redacted field reads.
     fn resume(&self) -> TokenStream {
         let redacted = self.options.key.iter().filter(|field| self.is_redacted(field));
-        let secrets: Vec<_> = redacted.flat_map(|field| Place::read_by(&field.value)).collect();
+
         let is_kept = |argument: &&Argument| {
             argument.ident != "self"
                 && !self.is_skipped(argument)
-                && !secrets.iter().any(|secret| secret.is_part_of(&argument.ident))
+                && !redacted.clone().any(|field| may_read(&field.value, &argument.ident))
         };
         let kept = self.function.arguments.iter().filter(is_kept);
         let (names, values): (Vec<_>, Vec<_>) = kept.map(|it| (it.name(), &it.ident)).unzip();
