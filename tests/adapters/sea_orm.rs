@@ -5,13 +5,24 @@ use idem_core::{Idem, State, idempotent};
 use sea_orm::{ConnectionTrait, DatabaseConnection, DatabaseTransaction, TransactionTrait};
 use support::assert_says;
 use tokio::runtime::Builder;
+use tokio::task::LocalSet;
 
 use crate::{Database, check_typed, sendable};
 
-fn check(kind: &str, threads: fn() -> Builder) {
+enum Threads {
+    One,
+    Several,
+    /// Several, with the call in a `LocalSet`.
+    Local,
+}
+
+fn check(kind: &str, threads: &Threads) {
     check_typed(kind, |session| {
-        let runtime = threads().enable_all().build().unwrap();
-        runtime.block_on(async {
+        let is_alone = matches!(threads, Threads::One);
+        let mut runtime =
+            if is_alone { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+        let runtime = runtime.enable_all().build().unwrap();
+        let transact = async {
             let connection = sea_orm::Database::connect(session.url()).await.unwrap();
             let tx = connection.begin().await.unwrap();
             let has_committed = if session.run(&tx).await {
@@ -21,33 +32,42 @@ fn check(kind: &str, threads: fn() -> Builder) {
             };
             connection.close().await.unwrap();
             has_committed
-        })
+        };
+        match threads {
+            Threads::Local => LocalSet::new().block_on(&runtime, transact),
+            _ => runtime.block_on(transact),
+        }
     });
 }
 
 #[test]
 fn passes_the_suite_on_postgres() {
-    check("POSTGRES", Builder::new_multi_thread);
+    check("POSTGRES", &Threads::Several);
 }
 
 #[test]
 fn passes_the_suite_on_mysql() {
-    check("MYSQL", Builder::new_multi_thread);
+    check("MYSQL", &Threads::Several);
+}
+
+#[test]
+fn passes_the_suite_on_mysql_in_a_local_set() {
+    check("MYSQL", &Threads::Local);
 }
 
 #[test]
 fn passes_the_suite_on_sqlite() {
-    check("SQLITE", Builder::new_multi_thread);
+    check("SQLITE", &Threads::Several);
 }
 
 #[test]
 fn passes_the_suite_on_postgres_with_one_thread() {
-    check("POSTGRES", Builder::new_current_thread);
+    check("POSTGRES", &Threads::One);
 }
 
 #[test]
 fn passes_the_suite_on_sqlite_with_one_thread() {
-    check("SQLITE", Builder::new_current_thread);
+    check("SQLITE", &Threads::One);
 }
 
 #[idempotent(key = fields(id), name = "place", tx = tx, store = idem, skip(sql))]

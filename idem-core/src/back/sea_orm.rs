@@ -13,7 +13,7 @@ use sea_orm::{
     Value,
 };
 use tokio::runtime::{Handle, RuntimeFlavor};
-use tokio::task::block_in_place;
+use tokio::task::{block_in_place, unconstrained};
 
 use super::sqlx::v0_9::describe;
 use crate::tx::{Cell, Dialect, Param, Role, Rows, SqlError, Statement, Transaction};
@@ -71,22 +71,24 @@ impl<T> Drop for Unstoppable<'_, T> {
     /// One poll sends a statement, unless the connection is still waiting for the reply to another. Only
     /// a runtime with other threads can then finish both.
     fn drop(&mut self) {
-        let Some(mut statement) = self.0.take() else { return };
-        // Inside a `LocalSet`, tokio refuses to block by panicking.
-        let finish = |runtime: Handle| {
-            catch_unwind(AssertUnwindSafe(|| block_in_place(|| runtime.block_on(&mut statement))))
-                .ok()
-        };
-        if blockable_runtime().and_then(finish).is_none() {
+        let Some(statement) = self.0.take() else { return };
+        if !has_other_threads() {
             statement.now_or_never();
+            return;
+        }
+        // The task may have used up its budget, and would then never be woken.
+        let mut statement = unconstrained(statement);
+        let mut finish = || drop(pollster::block_on(&mut statement));
+        // In a `LocalSet`, `block_in_place` panics. That thread is no worker, so it may simply block.
+        if catch_unwind(AssertUnwindSafe(|| block_in_place(&mut finish))).is_err() {
+            finish();
         }
     }
 }
 
-fn blockable_runtime() -> Option<Handle> {
+fn has_other_threads() -> bool {
     Handle::try_current()
-        .ok()
-        .filter(|runtime| runtime.runtime_flavor() == RuntimeFlavor::MultiThread)
+        .is_ok_and(|runtime| runtime.runtime_flavor() == RuntimeFlavor::MultiThread)
 }
 
 async fn script(
@@ -98,7 +100,7 @@ async fn script(
     const TRIPWIRE: &str =
         "CURSOR WITH HOLD FOR SELECT current_setting('a call with tx was dropped half way')";
     let has_tripwire =
-        transaction.get_database_backend() == DbBackend::Postgres && blockable_runtime().is_none();
+        transaction.get_database_backend() == DbBackend::Postgres && !has_other_threads();
     let (sql, name) = (statement.sql, statement.sql.rsplit(' ').next().unwrap_or_default());
     let send = async |sql: &str| transaction.execute_unprepared(sql).await;
     match statement.role {
