@@ -10,8 +10,10 @@ use axum::response::IntoResponse;
 use axum::routing::any;
 use axum::{Extension, Router};
 use futures_util::stream;
-use idem_core::http::{Disposition, IdempotencyLayer, OnError};
+use idem_core::http::axum::refusal;
+use idem_core::http::{IdempotencyLayer, OnError};
 use idem_core::{Attempt, Idem};
+use idem_core::{Conclusion, Effect, Key};
 use support::Ledger;
 use tokio::sync::Semaphore;
 
@@ -45,11 +47,18 @@ async fn handle(
         }
         "validate" if body != "good" => StatusCode::UNPROCESSABLE_ENTITY.into_response(),
         "declined" => {
-            (StatusCode::PAYMENT_REQUIRED, Extension(Disposition::Store), format!("declined {run}"))
+            (StatusCode::PAYMENT_REQUIRED, Extension(Conclusion::Done), format!("declined {run}"))
                 .into_response()
         }
-        "dry-run" => Extension(Disposition::Release).into_response(),
-        "unsure" => (StatusCode::BAD_REQUEST, Extension(Disposition::Doubt)).into_response(),
+        "refused-step" => {
+            let (idem, key) =
+                (support::memory(), Key::builder("step").field("id", &1).build().unwrap());
+            let step = || Effect::new(key.clone()).store(&idem).reserve_blocking();
+            drop(step());
+            refusal(step().unwrap_err())
+        }
+        "dry-run" => Extension(Conclusion::Released).into_response(),
+        "unsure" => (StatusCode::BAD_REQUEST, Extension(Conclusion::InDoubt)).into_response(),
         "large" => chunks(vec![Ok(vec![b'x'; 1000]); 50]).into_response(),
         "broken" => chunks(vec![Ok(b"half".into()), Err("the stream broke")]).into_response(),
         "rich" => Response::builder()
@@ -97,8 +106,8 @@ pub(crate) async fn handle_in_actix(
     for (name, value) in answer.headers() {
         response.append_header((name.as_str(), value.as_bytes()));
     }
-    if let Some(disposition) = answer.extensions().get::<Disposition>() {
-        response.extensions_mut().insert(*disposition);
+    if let Some(conclusion) = answer.extensions().get::<Conclusion>() {
+        response.extensions_mut().insert(*conclusion);
     }
     response.streaming(answer.into_body().into_data_stream())
 }

@@ -74,10 +74,12 @@ async fn a_tonic_handler_replays_its_message_and_metadata_and_is_refused_with_th
     let _sandbox = Sandbox::new();
     let call = async |cents| match Shop.charge(Request::new((7, cents))).await {
         Ok(response) => Ok((response.metadata().clone().into_headers(), response.into_inner())),
-        Err(status) => Err(status.code()),
+        Err(status) => {
+            Err((status.code(), status.metadata().contains_key("idempotent-step-refused")))
+        }
     };
     let first = call(40).await.unwrap();
-    assert_eq!([call(40).await, call(41).await], [Ok(first), Err(Code::InvalidArgument)]);
+    assert_eq!([call(40).await, call(41).await], [Ok(first), Err((Code::InvalidArgument, true))]);
 }
 
 /// Stands for a cipher, whose output differs each time.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use idem_core::http::{Disposition, OnError};
+use idem_core::{Conclusion, OnError};
 use support::memory;
 
 use crate::server::{ANA, Server, on_each_stack, start};
@@ -19,9 +19,16 @@ on_each_stack! {
         assert_eq!([twice(&storing, "402").await, twice(&storing, "429").await], ["402 run 1 replayed", "429 run 3"]);
         assert_eq!(twice(&start!(stack, &memory(), OnError::Doubt, .idempotent_steps()), "502").await, "502 run 2");
 
-        let judged = start!(stack, &memory(), OnError::Doubt, .judge(|_, body| (body == b"run 1").then_some(Disposition::Release)));
+        let judged = start!(stack, &memory(), OnError::Doubt, .judge(|_, body| (body == b"run 1").then_some(Conclusion::Released)));
         assert_eq!(twice(&judged, "200").await, "200 run 2");
         assert_eq!(judged.post("/200", "200").await, "200 run 2 replayed");
+    }
+
+    async fn a_step_that_is_refused_counts_as_a_500_because_the_handler_may_have_acted_before_it(stack) {
+        for (on_error, runs) in [(OnError::Doubt, 1), (OnError::Release, 2)] {
+            let server = start!(stack, &memory(), on_error);
+            assert_eq!((&*twice(&server, "refused-step").await, server.runs()), ("409 in-doubt", runs));
+        }
     }
 
     async fn a_client_is_told_to_retry_a_running_request_and_not_a_doubt(stack) {

@@ -22,7 +22,7 @@ use crate::Error;
 /// ```
 #[must_use]
 pub fn refusal(error: Error) -> Response {
-    Problem::Refused(error).into_response::<axum::body::Body>(false).map(axum::body::Body::new)
+    Problem::StepRefused(error).into_response::<axum::body::Body>(false).map(axum::body::Body::new)
 }
 
 json_module!(axum::Json);

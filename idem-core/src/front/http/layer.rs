@@ -8,8 +8,9 @@ use http::request::Parts;
 use http::{HeaderName, response};
 
 use super::header::IDEMPOTENCY_KEY;
-use super::rules::{Disposition, KeySource, Rules};
-use super::service::Service;
+use super::rules::{KeySource, Rules};
+use super::service_name::ServiceName;
+use crate::Conclusion;
 use crate::{Idem, OnError};
 
 /// Makes `POST` and `PATCH` run once for each caller and `Idempotency-Key`. It needs a tokio
@@ -57,7 +58,7 @@ impl<R> IdempotencyLayer<R> {
     {
         let rules = Rules {
             idem,
-            service: Service::with_scope::<F>(),
+            service: ServiceName::with_scope::<F>(),
             key_source: KeySource::Header(IDEMPOTENCY_KEY.clone()),
             #[cfg(feature = "http")]
             uri: None,
@@ -107,7 +108,7 @@ impl<R> IdempotencyLayer<R> {
     /// Gives this service keys of its own, so that a caller can use one key at several services on a
     /// store. Adding or changing the name makes every key new.
     pub fn service(self, name: impl Into<String>) -> Self {
-        Self { rules: Rules { service: Service::Named(name.into()), ..self.rules }, ..self }
+        Self { rules: Rules { service: ServiceName::Named(name.into()), ..self.rules }, ..self }
     }
 
     /// Takes the key from another header, such as `webhook-id`.
@@ -153,7 +154,7 @@ impl<R> IdempotencyLayer<R> {
     /// with a 200. If `judge` gives `None`, the status decides.
     pub fn judge(
         self,
-        judge: impl Fn(&response::Parts, &[u8]) -> Option<Disposition> + Send + Sync + 'static,
+        judge: impl Fn(&response::Parts, &[u8]) -> Option<Conclusion> + Send + Sync + 'static,
     ) -> Self {
         Self { rules: Rules { judge: Some(Arc::new(judge)), ..self.rules }, ..self }
     }

@@ -24,7 +24,7 @@
 //! ```
 //!
 //! A handler finds its [`Attempt`](crate::Attempt) in the request's extensions, and can overrule
-//! what becomes of the key with a [`Disposition`]. To shut down gracefully, await
+//! what becomes of the key with a [`Conclusion`](crate::Conclusion). To shut down gracefully, await
 //! [`Idem::flush_async`](crate::Idem::flush_async) after the server: it waits for the handlers
 //! whose clients hung up. [The manual](crate::manual::http) lists every answer.
 
@@ -64,7 +64,7 @@ mod layer;
 mod meaning;
 mod problem;
 mod rules;
-mod service;
+mod service_name;
 pub(crate) mod stored;
 
 #[cfg(feature = "actix-web-4")]
@@ -78,7 +78,6 @@ mod tower;
 
 pub use self::body::Body;
 pub use self::layer::IdempotencyLayer;
-pub use self::rules::Disposition;
 #[cfg(feature = "http")]
 pub use self::tower::Idempotency;
 pub use crate::OnError;

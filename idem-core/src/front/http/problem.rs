@@ -16,8 +16,14 @@ pub(super) enum Problem {
     BrokenBody,
     #[cfg_attr(not(feature = "http"), expect(dead_code, reason = "only axum hides it"))]
     UnknownUri,
+    /// The layer refused the request, so its handler did not run.
     Refused(Error),
+    /// The attribute refused one call, and the handler may have done something before it.
+    StepRefused(Error),
 }
+
+/// Marks the answer to [`Problem::StepRefused`], which the layer must not take for a 4xx that did nothing.
+pub(super) const STEP_REFUSED: &str = "idempotent-step-refused";
 
 impl From<Error> for Problem {
     fn from(error: Error) -> Self {
@@ -26,7 +32,17 @@ impl From<Error> for Problem {
 }
 
 impl Problem {
-    /// The status, the name of the type, the title and the detail.
+    /// The detail, which claims no more than idem knows.
+    fn detail(&self) -> &'static str {
+        match (self, self.describe()) {
+            (Self::StepRefused(_), (_, "misconfigured" | "unavailable", ..)) => {
+                "One step of the request could not run, but earlier steps may have. Retry only with the same key."
+            }
+            (_, (.., detail)) => detail,
+        }
+    }
+
+    /// The status, the name of the type, the title and the usual detail.
     fn describe(&self) -> (StatusCode, &'static str, &'static str, &'static str) {
         use StatusCode as Status;
         match self {
@@ -63,7 +79,13 @@ impl Problem {
                 "The service is set up wrongly",
                 "idem cannot find the whole URI under this version of axum. The service must set `IdempotencyLayer::uri`. Nothing was done.",
             ),
-            Self::Refused(error) => match error.kind() {
+            Self::StepRefused(error) if error.kind() == ErrorKind::Mismatch => (
+                Status::UNPROCESSABLE_ENTITY,
+                "mismatch",
+                "This action was already requested with other values",
+                "Send the values of the first request. A new Idempotency-Key makes no difference.",
+            ),
+            Self::Refused(error) | Self::StepRefused(error) => match error.kind() {
                 ErrorKind::Mismatch => (
                     Status::UNPROCESSABLE_ENTITY,
                     "mismatch",
@@ -107,7 +129,7 @@ impl Problem {
     /// Whether a retry of the same request may succeed without anyone's help.
     fn may_pass(&self) -> bool {
         match self {
-            Self::Refused(error) => error.advice() != Advice::Park,
+            Self::Refused(error) | Self::StepRefused(error) => error.advice() != Advice::Park,
             _ => matches!(self, Self::BrokenBody),
         }
     }
@@ -115,7 +137,7 @@ impl Problem {
     /// The code and the message for a gRPC client.
     pub(super) fn into_grpc(self) -> (u16, String) {
         self.log();
-        let (status, name, title, detail) = self.describe();
+        let ((status, name, title, _), detail) = (self.describe(), self.detail());
         let code = match (status.as_u16(), name) {
             _ if self.may_pass() => 14,
             (400 | 422, _) => 3,
@@ -132,7 +154,9 @@ impl Problem {
     fn log(&self) {
         match (self, self.describe()) {
             (_, (status, ..)) if !status.is_server_error() => {}
-            (Self::Refused(error), _) => tracing::error!(target: "idem", %error, "request refused"),
+            (Self::Refused(error) | Self::StepRefused(error), _) => {
+                tracing::error!(target: "idem", %error, "request refused");
+            }
             (_, (.., error)) => tracing::error!(target: "idem", error, "request refused"),
         }
     }
@@ -143,13 +167,15 @@ impl Problem {
             return grpc::refusal(code, &text);
         }
         self.log();
-        let (status, name, title, detail) = self.describe();
+        let ((status, name, title, _), detail) = (self.describe(), self.detail());
         let kind = format!("urn:idem:problem:{name}");
         let mut json =
             json!({ "type": kind, "title": title, "status": status.as_u16(), "detail": detail });
         match &self {
             Self::TooLarge(limit) => json["limit"] = json!(limit),
-            Self::Refused(error) => json["record"] = json!(error.key().map(|key| key.to_string())),
+            Self::Refused(error) | Self::StepRefused(error) => {
+                json["record"] = json!(error.key().map(|key| key.to_string()));
+            }
             _ => {}
         }
 
@@ -157,6 +183,9 @@ impl Problem {
         *response.status_mut() = status;
         let headers = response.headers_mut();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
+        if matches!(self, Self::StepRefused(_)) {
+            headers.insert(STEP_REFUSED, HeaderValue::from_static("true"));
+        }
         if matches!(name, "in-progress" | "unavailable") {
             headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
         }

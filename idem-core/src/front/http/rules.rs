@@ -8,20 +8,20 @@ use http::{HeaderMap, HeaderName, StatusCode, Uri, request, response};
 
 use super::body::{Body, Rest};
 use super::meaning::MediaType;
-use super::problem::Problem;
-use super::service::Service;
+use super::problem::{Problem, STEP_REFUSED};
+use super::service_name::ServiceName;
 use super::{grpc, header, meaning};
-use crate::{Effect, Idem, Key, OnError};
+use crate::{Conclusion, Effect, Idem, Key, OnError};
 
 #[cfg(feature = "http")]
 type FindUri = Arc<dyn Fn(&request::Parts) -> Uri + Send + Sync>;
 type OfRequest<T> = Arc<dyn Fn(&request::Parts, &[u8]) -> Option<T> + Send + Sync>;
-type Judge = Arc<dyn Fn(&response::Parts, &[u8]) -> Option<Disposition> + Send + Sync>;
+type Judge = Arc<dyn Fn(&response::Parts, &[u8]) -> Option<Conclusion> + Send + Sync>;
 
 #[derive(Clone)]
 pub(super) struct Rules {
     pub(super) idem: Idem,
-    pub(super) service: Service,
+    pub(super) service: ServiceName,
     pub(super) key_source: KeySource,
     #[cfg(feature = "http")]
     pub(super) uri: Option<FindUri>,
@@ -39,7 +39,7 @@ pub(super) struct Rules {
 }
 
 /// The caller and the key, as far as a request's head gives them.
-pub(super) struct Claim {
+pub(super) struct Credentials {
     caller: Option<String>,
     /// `None` if the key is in the body.
     key: Option<String>,
@@ -51,36 +51,24 @@ pub(super) enum KeySource {
     Body(OfRequest<String>),
 }
 
-/// What a response does to its request's key. The status code decides by default. A handler can
-/// overrule that by putting a `Disposition` in its response's extensions.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Disposition {
-    /// Store this response, and replay it to every retry.
-    Store,
-    /// Nothing happened, so a retry runs the handler again.
-    Release,
-    /// Something may have happened, so the key is left in doubt.
-    Doubt,
-}
-
 impl Rules {
     pub(super) fn guards(method: &str) -> bool {
         matches!(method, "POST" | "PATCH")
     }
 
     /// Returns `None` for a request that passes through.
-    pub(super) fn claim(
+    pub(super) fn credentials(
         &self,
         headers: &HeaderMap,
         caller: impl FnOnce() -> Option<String>,
-    ) -> Result<Option<Claim>, Problem> {
+    ) -> Result<Option<Credentials>, Problem> {
         let caller = || caller().filter(|caller| !caller.is_empty());
         let KeySource::Header(name) = &self.key_source else {
-            return Ok(Some(Claim { caller: caller(), key: None }));
+            return Ok(Some(Credentials { caller: caller(), key: None }));
         };
         let Some(key) = self.required(header::key(headers, name)?)? else { return Ok(None) };
         let caller = caller().ok_or(Problem::UnknownCaller)?;
-        Ok(Some(Claim { caller: Some(caller), key: Some(key.into()) }))
+        Ok(Some(Credentials { caller: Some(caller), key: Some(key.into()) }))
     }
 
     fn required<K>(&self, key: Option<K>) -> Result<Option<K>, Problem> {
@@ -90,7 +78,7 @@ impl Rules {
     /// The effect that a request for `uri` asks for, if any, once its body has been read.
     pub(super) fn effect<B>(
         &self,
-        claim: Claim,
+        credentials: Credentials,
         head: &request::Parts,
         uri: &Uri,
         body: &Body<B>,
@@ -101,14 +89,14 @@ impl Rules {
             Rest::Failed(_) => return Err(Problem::BrokenBody),
         };
         let key = match &self.key_source {
-            KeySource::Header(_) => claim.key,
+            KeySource::Header(_) => credentials.key,
             KeySource::Body(find) => find(head, body).filter(|key| !key.trim().is_empty()),
         };
         let Some(key) = self.required(key)? else { return Ok(None) };
-        let scope = claim.caller.ok_or(Problem::UnknownCaller)?;
+        let scope = credentials.caller.ok_or(Problem::UnknownCaller)?;
         let (named, unnamed) = match &self.service {
-            Service::Named(name) => (Some(name), ""),
-            Service::Unnamed(signs) => (None, &**signs),
+            ServiceName::Named(name) => (Some(name), ""),
+            ServiceName::Unnamed(signs) => (None, &**signs),
         };
         // The scope is redacted because it is often a credential.
         let key = Key::builder("http")
@@ -142,16 +130,21 @@ impl Rules {
     }
 
     /// What becomes of the key, unless that depends on the response's body or its trailers.
-    pub(super) fn disposition_by_head(&self, head: &response::Parts) -> Option<Disposition> {
+    pub(super) fn conclusion_by_head(&self, head: &response::Parts) -> Option<Conclusion> {
         let is_plain = self.judge.is_none() && !grpc::is_spoken(&head.headers);
-        head.extensions.get().copied().or_else(|| is_plain.then(|| self.by_status(head.status)))
+        let status = if head.headers.contains_key(STEP_REFUSED) {
+            Some(StatusCode::INTERNAL_SERVER_ERROR)
+        } else {
+            is_plain.then_some(head.status)
+        };
+        head.extensions.get().copied().or(status.map(|status| self.by_status(status)))
     }
 
-    pub(super) fn disposition<B>(&self, head: &response::Parts, body: &Body<B>) -> Disposition {
+    pub(super) fn conclusion<B>(&self, head: &response::Parts, body: &Body<B>) -> Conclusion {
         let is_whole = matches!(body.rest, Rest::End);
         let judged =
             || self.judge.as_ref().filter(|_| is_whole).and_then(|judge| judge(head, &body.read));
-        self.disposition_by_head(head).or_else(judged).unwrap_or_else(|| {
+        self.conclusion_by_head(head).or_else(judged).unwrap_or_else(|| {
             let is_grpc = head.status == StatusCode::OK && grpc::is_spoken(&head.headers);
             self.by_status(if is_grpc {
                 grpc::status(&head.headers, body.trailers.as_deref())
@@ -161,16 +154,16 @@ impl Rules {
         })
     }
 
-    pub(super) fn by_status(&self, status: StatusCode) -> Disposition {
+    pub(super) fn by_status(&self, status: StatusCode) -> Conclusion {
         match status.as_u16() {
             // After a 101, the work goes on where the layer cannot see it. 499 is a client that left.
-            100..200 | 408 | 499 | 502 | 504 => Disposition::Doubt,
+            100..200 | 408 | 499 | 502 | 504 => Conclusion::InDoubt,
             // These statuses ask for the same request again, later or elsewhere.
-            307 | 308 | 409 | 425 | 429 => Disposition::Release,
-            400..500 if !self.stores_client_errors => Disposition::Release,
-            200..500 => Disposition::Store,
-            _ if self.on_error == OnError::Release => Disposition::Release,
-            _ => Disposition::Doubt,
+            307 | 308 | 409 | 425 | 429 => Conclusion::Released,
+            400..500 if !self.stores_client_errors => Conclusion::Released,
+            200..500 => Conclusion::Done,
+            _ if self.on_error == OnError::Release => Conclusion::Released,
+            _ => Conclusion::InDoubt,
         }
     }
 }

@@ -21,16 +21,19 @@
 //! }
 //! ```
 
+use tonic::metadata::MetadataValue;
 use tonic::{Code, Status};
 
-use super::problem::Problem;
+use super::problem::{Problem, STEP_REFUSED};
 use crate::Error;
 
 /// For `map_err`: refuses a call with the status that the layer would give.
 #[must_use]
 pub fn refusal(error: Error) -> Status {
-    let (code, message) = Problem::Refused(error).into_grpc();
-    Status::new(Code::from_i32(code.into()), message)
+    let (code, message) = Problem::StepRefused(error).into_grpc();
+    let mut status = Status::new(Code::from_i32(code.into()), message);
+    status.metadata_mut().insert(STEP_REFUSED, MetadataValue::from_static("true"));
+    status
 }
 
 /// For `with`: stores a [`Response`](tonic::Response) as its protobuf message and its metadata.

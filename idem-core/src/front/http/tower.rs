@@ -56,9 +56,9 @@ where
         let IdempotencyLayer { rules, scope } = &*self.layer;
         let is_grpc = grpc::is_spoken(&head.headers);
         let is_guarded = Rules::guards(head.method.as_str());
-        let claim = is_guarded.then(|| rules.claim(&head.headers, || scope(&head)));
-        let claim = match claim.unwrap_or(Ok(None)) {
-            Ok(Some(claim)) => claim,
+        let credentials = is_guarded.then(|| rules.credentials(&head.headers, || scope(&head)));
+        let credentials = match credentials.unwrap_or(Ok(None)) {
+            Ok(Some(credentials)) => credentials,
             Ok(None) => {
                 let response = self.inner.call(Request::from_parts(head, Body::untouched(body)));
                 return Box::pin(async { Ok(response.await?.map(Body::untouched)) });
@@ -72,7 +72,7 @@ where
             let rules = &layer.rules;
             let body = Body::buffer(body, rules.max_request_size).await;
             let admission = match whole_uri::<In>(rules, &head) {
-                Ok(uri) => rules.admit(claim, &head, &uri, &body),
+                Ok(uri) => rules.admit(credentials, &head, &uri, &body),
                 Err(problem) => return Ok(problem.into_response(is_grpc)),
             };
             let request = Request::from_parts(head, body);

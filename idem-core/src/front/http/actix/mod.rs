@@ -35,7 +35,8 @@ use super::IdempotencyLayer;
 use super::body::Body;
 use super::exchange::Admission;
 use super::problem::Problem;
-use super::rules::{Disposition, Rules};
+use super::rules::Rules;
+use crate::Conclusion;
 use crate::{Idem, OnError, Reservation};
 
 json_module!(actix_web::web::Json);
@@ -55,7 +56,7 @@ json_module!(actix_web::web::Json);
 #[must_use]
 pub fn refusal(error: crate::Error) -> Error {
     let cause = error.to_string();
-    let response = convert::response(Problem::Refused(error).into_response(false));
+    let response = convert::response(Problem::StepRefused(error).into_response(false));
     InternalError::from_response(cause, response).into()
 }
 
@@ -130,12 +131,12 @@ async fn admit(
         return Ok(Admission::Pass);
     }
     let head = convert::request_head(request)?;
-    let Some(claim) = rules.claim(&head.headers, || scope(request))? else {
+    let Some(credentials) = rules.credentials(&head.headers, || scope(request))? else {
         return Ok(Admission::Pass);
     };
     let body = Body::buffer(Incoming(request.take_payload()), rules.max_request_size).await;
     request.set_payload(body.read.clone().into());
-    rules.admit(claim, &head, &head.uri, &body).await
+    rules.admit(credentials, &head, &head.uri, &body).await
 }
 
 /// Runs the handler, and stores its response before a byte of it is sent.
@@ -157,7 +158,7 @@ where
         Err(error) => {
             let status = convert::status(error.as_response_error().status_code());
             let is_refusal =
-                status.is_client_error() && layer.rules.by_status(status) != Disposition::Doubt;
+                status.is_client_error() && layer.rules.by_status(status) != Conclusion::InDoubt;
             if is_refusal { reservation.release() } else { reservation.doubt() }.await;
             return Err(error);
         }

@@ -4,14 +4,14 @@ use std::any::type_name;
 use std::env;
 
 #[derive(Clone)]
-pub(super) enum Service {
+pub(super) enum ServiceName {
     /// The names of the crate and the executable. They are compared, and are not in the key.
     Unnamed(String),
     /// A name that the program gave. It is in the key.
     Named(String),
 }
 
-impl Service {
+impl ServiceName {
     /// The service in this executable whose `scope` function has the type `F`.
     pub(super) fn with_scope<F>() -> Self {
         let own_crate = type_name::<F>().split("::").next().unwrap_or_default();
