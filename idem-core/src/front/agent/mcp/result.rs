@@ -33,7 +33,8 @@ impl ToolResult {
         if read.member("content").or(read.member("structuredContent")).is_some() {
             return read;
         }
-        let mut result = Self([("content".into(), raw(&[text(json.get())]))].into());
+        let shown = serde_json::from_str(json.get()).unwrap_or_else(|_| json.get().to_owned());
+        let mut result = Self([("content".into(), raw(&[text(&shown)]))].into());
         if json.get().starts_with('{') {
             result.0.insert("structuredContent".into(), json.to_owned());
         }
