@@ -45,7 +45,7 @@ pages! {
     extending "#a-store" "#a-transaction-adapter",
     formats,
     guarantee "#settling-a-doubt",
-    http,
+    http "#settling-a-request",
     keys "#the-canonical-text",
     mysql,
     operating "#running-a-command-once",
