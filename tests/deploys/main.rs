@@ -40,7 +40,8 @@ fn build(name: &str, cfg: &str) -> PathBuf {
     let built = Command::new(env!("CARGO"))
         .args(["rustc", "--offline", "--quiet", "--", "--cfg", cfg])
         .arg(format!("--emit=link={}", program.display()))
-        .env("CARGO_TARGET_DIR", shared.join("deploys"))
+        // `scripts/check-users` builds most of the same dependencies there.
+        .env("CARGO_TARGET_DIR", shared.with_file_name("users"))
         .current_dir(&package)
         .output()
         .unwrap();
