@@ -1,6 +1,7 @@
 //! idem beside its peers. `benches/run` starts the servers, and `idem-core/docs/performance.md` has the method.
 
 mod batcher;
+mod bulk;
 mod floor;
 mod growth;
 mod harness;
@@ -94,6 +95,8 @@ async fn run(section: String) {
             compare("HTTP", &[http::idem(), http::idempotent(), http::bare()], [12_800, 12_800])
                 .await
         }
+        "bodies" => http::bodies().await,
+        "bulk" => bulk::report().await,
         "growth" => growth::report().await,
         "reconcile" => reconcile::report().await,
         "width" => width::report().await,

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use idem_core::{Effect, Error, Idem, Key, idempotent};
+use idem_core::{Batch, Effect, Error, Idem, Key, idempotent};
 use sqlx::{Connection, PgConnection};
 
 use crate::harness::{Side, micros, new_keys, quantile, show};
@@ -53,6 +53,34 @@ async fn structured(
 #[idempotent(key = fields(id, entries), store = idem)]
 async fn wide(idem: &Idem, id: u64, entries: &HashMap<String, u64>) -> Result<u64, Error> {
     Ok(id)
+}
+
+#[idempotent(key = fields(id), store = idem)]
+async fn compared(idem: &Idem, id: u64, lines: &[Receipt]) -> Result<u64, Error> {
+    Ok(id)
+}
+
+#[idempotent(key = fields(id, lines), store = idem)]
+async fn catalogued(idem: &Idem, id: u64, lines: &[Receipt]) -> Result<u64, Error> {
+    Ok(id)
+}
+
+#[idempotent(key = fields(id), was(name = "before"), store = idem)]
+async fn renamed(idem: &Idem, id: u64) -> Result<Receipt, Error> {
+    Ok(receipt(customer(id), id))
+}
+
+#[idempotent(key = fields(id), store = idem, resume, rerun_within = "1d")]
+async fn resumable(idem: &Idem, id: u64) -> Result<Receipt, Error> {
+    Ok(receipt(customer(id), id))
+}
+
+async fn batch(idem: &Idem, id: u64) -> Result<(), Error> {
+    let events: Vec<_> = (0..500).map(|event| (id, event)).collect();
+    let effect = |id| Ok(Effect::new(Key::builder("event").field("id", id).build()?).store(idem));
+    let results =
+        Batch::new(&events, effect).run_async(|_, _| async move { Ok(receipt(customer(id), id)) });
+    results.await.into_iter().try_for_each(|result: Result<_, Error>| result.map(drop))
 }
 
 #[idempotent(key = fields(amount), store = idem, tx = tx)]
@@ -111,6 +139,9 @@ async fn column(idem: &'static Idem, calls: u64) -> Vec<(String, String)> {
             "`detach`".into(),
             time(1, calls, move |key| detached(idem, customer(key), key, REASON)).await,
         ),
+        ("`was`".into(), time(1, calls, move |key| renamed(idem, key)).await),
+        ("`resume`".into(), time(1, calls, move |key| resumable(idem, key)).await),
+        ("a batch of 500".into(), time(1, 2, move |key| batch(idem, key)).await),
         ("a duplicate's wake-up".into(), wake_up(idem).await),
     ];
     for (name, size, calls) in
@@ -132,6 +163,20 @@ async fn column(idem: &'static Idem, calls: u64) -> Vec<(String, String)> {
             time(1, 200, move |key| wide(idem, key, entries)).await,
         ));
     }
+    for (count, calls) in [(3, calls), (3_000, 10)] {
+        let lines: &[_] =
+            (0..count).map(|amount| receipt(customer(amount), amount)).collect::<Vec<_>>().leak();
+        cells.extend([
+            (
+                format!("{count} structs compared"),
+                time(1, calls, move |key| compared(idem, key, lines)).await,
+            ),
+            (
+                format!("key with {count} structs"),
+                time(1, calls, move |key| catalogued(idem, key, lines)).await,
+            ),
+        ]);
+    }
     for callers in [8, 1_024] {
         cells.push((
             format!("{callers} callers"),
@@ -148,14 +193,17 @@ pub async fn report() {
         "memory:".into(),
         format!("sqlite://{}", file.display()),
         fresh("POSTGRES"),
+        fresh("MYSQL"),
         fresh("REDIS"),
     ];
     let stores = urls.map(|url| leak(Idem::open(url).unwrap()));
     let mut columns = Vec::new();
-    for (idem, calls) in stores.into_iter().zip([5_000, 200, 200, 200]) {
+    for (idem, calls) in stores.into_iter().zip([5_000, 100, 100, 100, 100]) {
         columns.push(column(idem, calls).await);
     }
-    println!("\n| First / replay | memory | SQLite | PostgreSQL | Redis |\n|---|---|---|---|---|");
+    println!(
+        "\n| First / replay | memory | SQLite | PostgreSQL | MariaDB | Redis |\n|---|---|---|---|---|---|"
+    );
     for (row, (name, _)) in columns[0].iter().enumerate() {
         println!(
             "| {name} | {} |",
@@ -178,5 +226,5 @@ pub async fn report() {
         tx.commit().await.unwrap();
         receipt
     });
-    println!("| `tx`, with its commit | | {} | {} | |", sqlite.await, postgres.await);
+    println!("| `tx`, with its commit | | {} | {} | | |", sqlite.await, postgres.await);
 }

@@ -1,6 +1,6 @@
 //! What every side does: a key of three fields, and a result of 200 bytes as JSON.
 
-use std::env;
+use std::{env, process};
 
 use idem_core::{Error, Idem, idempotent};
 use serde::{Deserialize, Serialize};
@@ -70,5 +70,5 @@ pub fn server(name: &str) -> String {
 /// The URL of an empty store on that server.
 pub fn fresh(name: &str) -> String {
     let parameter = if name == "REDIS" { "?prefix" } else { "&table" };
-    format!("{}{parameter}=idem{}", server(name), new_keys(1).start)
+    format!("{}{parameter}=idem{}_{}", server(name), process::id(), new_keys(1).start)
 }

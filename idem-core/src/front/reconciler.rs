@@ -155,9 +155,9 @@ impl Reconciler {
         let idem = &self.idem.0;
         loop {
             let start = Instant::now();
-            let records = census
-                .records
-                .get_or_insert_with(|| self.idem.list(Filter::default().state(State::InDoubt)).shuffled());
+            let records = census.records.get_or_insert_with(|| {
+                self.idem.list(Filter::default().state(State::InDoubt)).shuffled()
+            });
             let next = records.next_async().await;
             census.reading += start.elapsed();
             match next {
