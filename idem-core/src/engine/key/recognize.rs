@@ -38,6 +38,7 @@ impl Speaker {
     }
 
     /// Whether it is serde's copy of a flattened enum's fields, which has lost their types.
+    #[inline]
     pub(super) fn is_buffered(self) -> bool {
         self.name.ends_with("::Content") && pointee(self.name).starts_with("serde")
     }
@@ -127,11 +128,17 @@ fn is_decimal(name: &str) -> bool {
 }
 
 /// Strips the pointers and cells whose `Serialize` hands straight over to what they hold.
+#[inline]
 pub(super) fn pointee(mut name: &str) -> &str {
     loop {
-        name = name.trim_start_matches('&').trim_start_matches("mut ");
+        name = name.trim_start_matches('&');
+        name = name.strip_prefix("mut ").unwrap_or(name);
         if name.starts_with('[') {
             return "";
+        }
+        // This test is made at compile time, and spares most types the search below.
+        if !name.ends_with('>') {
+            return name;
         }
         let Some((path, inner)) = name.split_once('<') else { return name };
         let wrapper = path.rsplit(':').next().unwrap_or_default();

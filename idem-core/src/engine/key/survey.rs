@@ -2,7 +2,7 @@
 
 use std::any::type_name;
 use std::borrow::Cow;
-use std::fmt::{Display, Write};
+use std::fmt::Display;
 use std::{mem, ptr};
 
 use serde::ser::{self, Serialize, Serializer};
@@ -25,14 +25,14 @@ pub(crate) struct Survey {
     pub(crate) forms: Vec<Form>,
     /// The key's fields that are optional.
     pub(crate) optional: Vec<String>,
-    /// The type name of the function with its generic arguments, and without them.
-    function: (&'static str, &'static str),
+    /// For a generic function, its type name with its generic arguments, and without them.
+    generic: Option<(&'static str, &'static str)>,
     path: String,
 }
 
 impl Survey {
     pub(crate) fn within(instance: &'static str, declared: &'static str) -> Self {
-        Self { function: (instance, declared), ..Self::default() }
+        Self { generic: instance.contains('<').then_some((instance, declared)), ..Self::default() }
     }
 
     /// Whether the type is a generic argument of the function, which another call may give otherwise.
@@ -44,19 +44,19 @@ impl Survey {
             };
             !ty.is_empty() && name.match_indices(ty).any(is_whole)
         };
-        let (instance, declared) = self.function;
-        instance.contains('<') && is_argument(instance) && !declared.contains(ty)
+        self.generic
+            .is_some_and(|(instance, declared)| is_argument(instance) && !declared.contains(ty))
     }
 
     pub(super) fn field<T: Serialize + ?Sized>(&mut self, name: &str, value: &T) {
-        if self.below(name, value).is_ok_and(|presence| presence != Presence::Always) {
+        if self.below(["", name], value).is_ok_and(|presence| presence != Presence::Always) {
             self.optional.push(name.into());
         }
     }
 
-    fn below<T: Serialize + ?Sized>(&mut self, step: impl Display, value: &T) -> Seen {
+    fn below<T: Serialize + ?Sized>(&mut self, step: [&str; 2], value: &T) -> Seen {
         let parent = self.path.len();
-        write!(self.path, "{step}").expect("a String takes any write");
+        self.path.extend(step);
         let seen = self.value(value);
         self.path.truncate(parent);
         seen
@@ -245,7 +245,7 @@ impl<'a> Serializer for Part<'a> {
     fn serialize_struct(
         mut self,
         name: &'static str,
-        _: usize,
+        len: usize,
     ) -> Result<Compound<'a>, Unencodable> {
         if name == JSON_NUMBER {
             self.note(Kind::Number);
@@ -254,7 +254,7 @@ impl<'a> Serializer for Part<'a> {
         // An untagged enum hands over to the struct in its variant, which then has another name.
         let speaks_for_itself =
             self.ty.split('<').next().is_some_and(|path| recognize::last_segment(path) == name);
-        let mut compound = Compound { members: Some(Vec::new()), ..self.open(false) };
+        let mut compound = Compound { members: Some(Vec::with_capacity(len)), ..self.open(false) };
         if !speaks_for_itself {
             compound.label(name);
             compound.used = None;
@@ -293,11 +293,11 @@ impl Compound<'_> {
 
     fn element<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), Unencodable> {
         let Some(next) = &mut self.index else {
-            return self.part.survey.below("[]", value).map(drop);
+            return self.part.survey.below(["", "[]"], value).map(drop);
         };
         // An item is never left out, even if it is `None`.
         let name = mem::replace(next, *next + 1).to_string();
-        self.part.survey.below(format_args!(".{name}"), value)?;
+        self.part.survey.below([".", &name], value)?;
         self.add(
             Member { name: name.into(), presence: Presence::Always },
             Some(size_of_val(value)),
@@ -318,7 +318,7 @@ impl Compound<'_> {
         // That is how serde writes an internally tagged enum. Any other `str` is a caller's data.
         let is_internal_tag = ty == type_name::<str>() && is_literal(value);
         if !is_internal_tag {
-            presence = self.part.survey.below(format_args!(".{name}"), value)?;
+            presence = self.part.survey.below([".", &name], value)?;
         }
         if is_internal_tag || ty.ends_with("AdjacentlyTaggedEnumVariant") {
             let variant = text(value);
@@ -397,7 +397,7 @@ impl ser::SerializeMap for Compound<'_> {
     type Error = Unencodable;
 
     fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<(), Unencodable> {
-        self.part.survey.below("{key}", key).map(drop)
+        self.part.survey.below(["", "{key}"], key).map(drop)
     }
 
     fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), Unencodable> {

@@ -116,6 +116,8 @@ pub(crate) struct Split {
     /// The list positions and map keys on the way there.
     pub(super) position: Vec<u8>,
     columns: Vec<Column>,
+    /// The column that was written last.
+    latest: usize,
     by_path: HashMap<String, usize>,
     /// The paths that an exemption left out.
     pub(crate) exempted: Vec<String>,
@@ -151,14 +153,19 @@ impl Split {
 
     /// The column of the current path, unless there is no room for another.
     fn column(&mut self) -> Option<usize> {
-        let (known, next) = (self.by_path.get(&self.path).copied(), self.columns.len());
-        known.or_else(|| {
+        // The items of a list have their members in the same order, so this guess is usually right.
+        let guess = Some(self.latest + 1)
+            .filter(|at| self.columns.get(*at).is_some_and(|it| it.path == self.path));
+        let (known, next) =
+            (guess.or_else(|| self.by_path.get(&self.path).copied()), self.columns.len());
+        let column = known.or_else(|| {
             (next < MAX_COLUMNS).then(|| {
                 self.by_path.insert(self.path.clone(), next);
                 self.columns.push(Column { path: self.path.clone(), ..Column::default() });
                 next
             })
-        })
+        });
+        column.inspect(|column| self.latest = *column)
     }
 
     fn add(&mut self, column: usize, text: &[u8], usage: Option<Use>) {
@@ -205,8 +212,9 @@ impl Encoder {
             (split.next_is_set, split.wrote_some) = (usage == Some(Use::Normalized), false);
             let start = self.out.len();
             self.value(value)?;
-            let text = self.out.split_off(start);
-            self.splitter().add(column, &text, usage);
+            let split = self.split.as_mut().expect("it was there above");
+            split.add(column, &self.out[start..], usage);
+            self.out.truncate(start);
         } else {
             is_moved = false;
         }
