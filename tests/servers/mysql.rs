@@ -4,7 +4,7 @@ use std::sync::Barrier;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use idem_core::store::{self, Applied, Op, Store, Verdict, Write};
+use idem_core::store::{self, Applied, AsyncStore, Op, Store, Verdict, Write};
 use idem_core::{Effect, ErrorKind, Idem, Key};
 use sqlx::{AssertSqlSafe, Connection, MySqlConnection, Row};
 use support::loss::Survivor;
@@ -12,6 +12,7 @@ use support::{
     Fail, Ledger, assert_says, eventually, fixture, fresh_store, insert, kind, server, unique,
 };
 use tokio::runtime::{self, Runtime};
+use tokio::task::JoinSet;
 
 use crate::pay;
 use crate::proxy::Proxy;
@@ -185,6 +186,24 @@ fn one_bad_request_in_a_batch_fails_alone() {
         outcomes(&mut store, &[0, 1, 2, 3, 4].map(insert)),
         [true, true, true, false, true].map(|written| written.then_some(Applied::Written))
     );
+}
+
+#[test]
+fn a_batch_that_fails_half_way_is_not_committed_by_the_one_behind_it() {
+    let url = database();
+    store::open(&url).unwrap().apply_batch(&(1..=40).map(insert).collect::<Vec<_>>());
+    execute(&url, "ALTER TABLE idem_records ADD CHECK (data <> '')");
+    let store = store::open_async(&url).unwrap();
+    let batch = |byte| {
+        let store = store.clone();
+        async move {
+            let replies = store.apply(&[insert(100 + byte), update(byte)]).await;
+            replies.into_iter().map(|reply| Some(reply.ok()?.applied)).collect::<Vec<_>>()
+        }
+    };
+    let batches = async { (1..=40).map(batch).collect::<JoinSet<_>>().join_all().await };
+    let outcomes = Runtime::new().unwrap().block_on(batches);
+    assert_eq!(outcomes, vec![[Some(Applied::Written), None]; 40]);
 }
 
 #[test]

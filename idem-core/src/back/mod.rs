@@ -9,6 +9,8 @@ pub(crate) mod memory;
 #[cfg(feature = "mysql")]
 pub(crate) mod mysql;
 mod open;
+#[cfg(any(feature = "postgres", feature = "mysql"))]
+mod pool;
 #[cfg(feature = "postgres")]
 pub(crate) mod postgres;
 #[cfg(feature = "redis")]

@@ -17,15 +17,6 @@ pub(super) const PAGE_BYTES: u32 = 4 << 20;
 /// A row of at most this many bytes is never deferred.
 pub(super) const SMALL_ROW: usize = 4096;
 
-/// How many connections a store opens to a server, at most.
-#[cfg(any(feature = "postgres", feature = "mysql"))]
-pub(super) const CONNECTIONS: usize = 4;
-
-/// A connection is closed once it has been unused for this long, or up to twice as long. Some
-/// databases do not scale to zero while they have one.
-#[cfg(any(feature = "postgres", feature = "mysql"))]
-pub(super) const IDLE: std::time::Duration = std::time::Duration::from_secs(60);
-
 /// What a statement on one key returns: the time, then the row's version, time of writing and data.
 #[cfg(any(feature = "sqlite", feature = "mysql"))]
 pub(super) const ROW: &[Column] = &[Column::Integer, Column::Bytes, Column::Integer, Column::Bytes];

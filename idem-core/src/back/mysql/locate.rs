@@ -2,7 +2,7 @@
 
 use super::batch::hex;
 use super::config::Settings;
-use super::pool::Failure;
+use super::connection::Failure;
 use super::table::{DURABLE, ER_NO_SUCH_TABLE, NOW};
 use super::wire::{Fault, Values, Wire, malformed};
 use crate::back::sql;

@@ -1,10 +1,10 @@
-//! The store for MySQL and MariaDB: one script for each batch, over a few connections.
+//! The store for MySQL and MariaDB: one script for each batch, pipelined over a few connections.
 
 mod batch;
 mod config;
+mod connection;
 mod locate;
 mod login;
-mod pool;
 mod table;
 mod wire;
 
@@ -15,18 +15,17 @@ use tokio::time::timeout;
 
 use self::batch::{Batch, UNREAD, columns, found, hex};
 use self::config::Settings;
+use self::connection::{Failure, ROLLBACK_FIRST, Server};
 pub use self::locate::schema;
-use self::pool::{Failure, Pool};
 use self::table::{
     ER_DUP_ENTRY, ER_LOCK_DEADLOCK, ER_LOCK_WAIT_TIMEOUT, ER_NET_PACKET_TOO_LARGE, NOW, Records,
 };
-use self::wire::{Values, malformed};
+use self::wire::{Results, Values, malformed};
 use super::open::{Options, block_on};
-use super::sql::{self, Bisection, CONNECTIONS, PAGE_BYTES, PAGE_ROWS, SCHEMA, SMALL_ROW};
+use super::pool::{CONNECTIONS, PIPELINE, Pool, TIMEOUT};
+use super::sql::{self, Bisection, PAGE_BYTES, PAGE_ROWS, SCHEMA, SMALL_ROW};
 use crate::store::{Applied, AsyncStore, Limits, Op, Page, REPLY_BYTES, Reply, Scan, StoreError};
 use crate::tx::Table;
-
-const TIMEOUT: Duration = Duration::from_secs(4);
 
 /// The server's work for one update grows with the size of its batch.
 const BATCH_SIZE: usize = 256;
@@ -40,7 +39,7 @@ const WHOLE: usize = u32::MAX as usize;
 type Replies = Vec<Result<Reply, StoreError>>;
 
 pub(super) struct MySql {
-    pool: Pool,
+    pool: Pool<Server>,
     table: String,
     is_durable: bool,
     /// The size of the longest script that the server takes.
@@ -51,7 +50,7 @@ pub(super) struct MySql {
 pub(super) fn open(rest: &str, options: &Options) -> Result<MySql, StoreError> {
     let settings = Settings::parse(rest, options.password.clone())?;
     let located = block_on(async {
-        let mut wire = pool::connect(&settings, None).await?;
+        let mut wire = connection::connect(&settings, None).await?;
         let located = locate::locate(&mut wire, &settings, options.create.unwrap_or(true));
         let located = timeout(TIMEOUT, located).await;
         let located = located.map_err(|_| StoreError::refused("MySQL did not answer in time"))?;
@@ -60,10 +59,23 @@ pub(super) fn open(rest: &str, options: &Options) -> Result<MySql, StoreError> {
     })?;
     let (table, is_durable) = (settings.table.clone(), settings.is_durable);
     let records = Arc::new(Records::new(&table, is_durable, &located));
-    Ok(MySql { pool: Pool::new(settings)?, table, is_durable, packet: located.packet, records })
+    Ok(MySql {
+        pool: Pool::new(Server::new(settings)?),
+        table,
+        is_durable,
+        packet: located.packet,
+        records,
+    })
 }
 
 impl MySql {
+    /// `bytes` is about how much the script may return.
+    async fn run(&self, script: &str, bytes: usize) -> Result<Results, Failure> {
+        self.pool
+            .run(script.len() + bytes, |connection| async move { connection.run(script).await })
+            .await
+    }
+
     /// Applies `ops` in one round trip. `bytes` is how much their rows are known to hold.
     async fn send(
         &self,
@@ -73,11 +85,11 @@ impl MySql {
     ) -> Result<Vec<Reply>, Failure> {
         let batch = Batch::new(ops);
         let script = batch.script(&self.table, self.is_durable, allowance);
-        if script.len() >= self.packet {
+        if ROLLBACK_FIRST.len() + script.len() >= self.packet {
             let error = StoreError::refused("the record is over MySQL's `max_allowed_packet`");
             return Err(Failure { number: Some(ER_NET_PACKET_TOO_LARGE), ..error.into() });
         }
-        let results = self.pool.run(&script, bytes).await.map_err(|failure| {
+        let results = self.run(&script, bytes).await.map_err(|failure| {
             let is_at_commit = failure.results == batch.results();
             if is_at_commit { StoreError::unknown(failure.error).into() } else { failure }
         })?;
@@ -134,7 +146,7 @@ impl MySql {
 
     /// The rows of a script's last result.
     async fn query(&self, script: &str, bytes: usize) -> Result<Vec<Values>, Failure> {
-        Ok(self.pool.run(script, bytes).await?.pop().ok_or_else(malformed)?)
+        Ok(self.run(script, bytes).await?.pop().ok_or_else(malformed)?)
     }
 
     async fn page(&self, scan: &Scan) -> Result<Page, Failure> {
@@ -244,7 +256,7 @@ impl AsyncStore for MySql {
         let value_size = limits.value_size.min(self.packet.saturating_sub(OVERHEAD) / 2);
         limits
             .with_batch_size(BATCH_SIZE)
-            .with_batches_in_flight(CONNECTIONS)
+            .with_batches_in_flight(CONNECTIONS * PIPELINE)
             .with_value_size(value_size)
     }
 

@@ -7,7 +7,10 @@ use std::io;
 
 use bytes::{Buf, Bytes, TryGetError};
 use futures_util::FutureExt;
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::io::{
+    AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, empty, join,
+    sink,
+};
 
 use crate::tx::SqlError;
 
@@ -106,6 +109,12 @@ impl Wire {
         Ok(Self { sequence: self.sequence, ..Self::new(Box::new(socket)) })
     }
 
+    /// Returns a wire that only sends and one that only receives, which can be used at the same time.
+    pub(super) fn split(self) -> (Self, Self) {
+        let (reader, writer) = tokio::io::split(self.socket.into_inner());
+        (Self::new(Box::new(join(empty(), writer))), Self::new(Box::new(join(reader, sink()))))
+    }
+
     /// A server sends nothing unasked, except as it hangs up.
     pub(super) fn is_closed(&mut self) -> bool {
         self.socket.fill_buf().now_or_never().is_some()
@@ -148,11 +157,19 @@ impl Wire {
         }
     }
 
-    /// Runs statements in one round trip, up to the first that fails. `results` keeps what those
-    /// before it returned.
-    pub(super) async fn run(&mut self, script: &str, results: &mut Results) -> Result<(), Fault> {
+    /// Sends statements, which the server runs up to the first that fails.
+    pub(super) async fn ask(&mut self, script: &[&str]) -> io::Result<()> {
         self.sequence = 0;
-        self.send(&[&[COM_QUERY], script.as_bytes()].concat()).await?;
+        let mut command = vec![COM_QUERY];
+        for part in script {
+            command.extend_from_slice(part.as_bytes());
+        }
+        self.send(&command).await
+    }
+
+    /// Reads the answer to one script. After a failure, `results` has what the statements before it
+    /// returned.
+    pub(super) async fn answer(&mut self, results: &mut Results) -> Result<(), Fault> {
         loop {
             let mut first = self.receive().await?;
             let status = if first[0] == OK {
@@ -178,7 +195,8 @@ impl Wire {
     /// The rows of the last statement in `script` that has columns.
     pub(super) async fn query(&mut self, script: &str) -> Result<Vec<Values>, Fault> {
         let mut results = Vec::new();
-        self.run(script, &mut results).await?;
+        self.ask(&[script]).await?;
+        self.answer(&mut results).await?;
         Ok(results.pop().unwrap_or_default())
     }
 
@@ -202,7 +220,7 @@ impl Wire {
     }
 
     /// Without this, the server logs a warning.
-    pub(super) async fn quit(mut self) {
+    pub(super) async fn quit(&mut self) {
         self.sequence = 0;
         drop(self.send(&[COM_QUIT]).await);
     }

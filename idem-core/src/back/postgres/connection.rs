@@ -16,6 +16,7 @@ use tokio_postgres::{AsyncMessage, Client, Config, Error, NoTls, Row, Socket, St
 
 use super::config::Settings;
 use super::{Failure, describe};
+use crate::back::pool::Connector;
 use crate::store::StoreError;
 
 /// Every statement is a lookup by key, so a plan made while the table was small must not scan it. A
@@ -121,7 +122,7 @@ impl Connection {
 
     /// Cancels what the server is still doing, and hangs up. A backend that is waiting for a standby
     /// never notices a closed socket, and would stay for as long as the standby is away.
-    pub(super) async fn close(&self, settings: &Settings) {
+    async fn close(&self, settings: &Settings) {
         let cancel_all = async {
             let token = self.client.cancel_token();
             // Each cancellation ends one statement of those that are pipelined.
@@ -135,6 +136,28 @@ impl Connection {
         };
         drop(timeout(Duration::from_secs(2), cancel_all).await);
         self.task.abort();
+    }
+}
+
+impl Connector for Settings {
+    const NAME: &str = "PostgreSQL";
+
+    type Connection = Connection;
+
+    async fn open(&self, _: usize) -> Result<Connection, StoreError> {
+        Connection::open(self).await
+    }
+
+    fn is_closed(connection: &Connection) -> bool {
+        connection.client.is_closed()
+    }
+
+    fn pipelines(connection: &Connection) -> bool {
+        connection.is_direct
+    }
+
+    async fn close(&self, connection: &Connection) {
+        connection.close(self).await;
     }
 }
 

@@ -4,37 +4,31 @@ mod apply;
 mod config;
 mod connection;
 mod locate;
-mod pool;
 mod table;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::time::timeout;
+use tokio_postgres::Row;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 
 use self::config::Settings;
-use self::connection::Connection;
+use self::connection::{Connection, Params};
 pub use self::locate::schema;
-use self::pool::Pool;
 use self::table::Records;
 use super::open::{Options, block_on};
-use super::sql::{self, Bisection, CONNECTIONS, PAGE_BYTES, PAGE_ROWS};
+use super::pool::{CONNECTIONS, PIPELINE, Pool, TIMEOUT};
+use super::sql::{self, Bisection, PAGE_BYTES, PAGE_ROWS};
 use super::tokio_postgres::{bind, cells, describe};
 use crate::store::{Applied, AsyncStore, Limits, Op, Page, Reply, Scan, StoreError, Verdict};
 use crate::tx::Table;
 
-const TIMEOUT: Duration = Duration::from_secs(4);
-
 /// Each write holds an advisory lock, and the server has room for about 6,400 in all.
 const BATCH_SIZE: usize = 256;
 
-/// How many statements one connection has in flight.
-const PIPELINE: usize = 4;
-
 pub(super) struct Postgres {
-    pool: Pool,
+    pool: Pool<Settings>,
     records: Arc<Records>,
     is_direct: bool,
 }
@@ -55,10 +49,20 @@ pub(super) fn open(rest: &str, options: &Options) -> Result<Postgres, StoreError
 }
 
 impl Postgres {
+    /// `bytes` is about how much the statement sends.
+    async fn commit(
+        &self,
+        sql: &Arc<str>,
+        params: &Params<'_>,
+        bytes: usize,
+    ) -> Result<Vec<Row>, Failure> {
+        self.pool.run(bytes, |connection| async move { connection.commit(sql, params).await }).await
+    }
+
     async fn send(&self, ops: &[Op]) -> Result<Vec<Option<Reply>>, Failure> {
         let params = apply::params(ops, |op| op.write.is_some().then(|| self.records.lock(op)));
         let bytes = ops.iter().flat_map(|op| &op.write).map(|write| write.data.len()).sum();
-        let rows = self.pool.commit(self.records.apply.for_ops(ops), &bind(&params), bytes).await?;
+        let rows = self.commit(self.records.apply.for_ops(ops), &bind(&params), bytes).await?;
         if rows.len() != ops.len() {
             return Err(
                 StoreError::lost("its meta table was emptied, or now has another format").into()
@@ -115,7 +119,7 @@ impl AsyncStore for Postgres {
         let sql = if scan.unsettled { &self.records.scan_unsettled } else { &self.records.scan };
         let read = async {
             let (mut now, mut rows) = (0, Vec::new());
-            for columns in self.pool.commit(sql, &params, 0).await? {
+            for columns in self.commit(sql, &params, 0).await? {
                 now = columns.try_get::<_, i64>(0)?.cast_unsigned();
                 let key = <[u8; 32]>::try_from(columns.try_get::<_, &[u8]>(4)?).ok();
                 let row = apply::row(columns.try_get(1)?, columns.try_get(2)?, columns.try_get(3)?);
@@ -128,7 +132,7 @@ impl AsyncStore for Postgres {
 
     async fn purge(&self, limit: usize) -> Result<usize, StoreError> {
         let limit = i64::try_from(limit).unwrap_or(i64::MAX);
-        let purged = self.pool.commit(&self.records.purge, &[(&limit, Type::INT8)], 0).await;
+        let purged = self.commit(&self.records.purge, &[(&limit, Type::INT8)], 0).await;
         purged.map(|rows| rows.len()).map_err(|failure| failure.error)
     }
 
@@ -147,6 +151,12 @@ struct Failure {
     error: StoreError,
     /// Whether the rest of the batch might succeed without one of its operations.
     may_be_one_row: bool,
+}
+
+impl AsRef<StoreError> for Failure {
+    fn as_ref(&self) -> &StoreError {
+        &self.error
+    }
 }
 
 impl From<StoreError> for Failure {
