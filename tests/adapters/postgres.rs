@@ -2,6 +2,7 @@
 
 use deadpool_postgres::{Config, Object};
 use idem_core::{Idem, idempotent};
+use support::assert_says;
 use tokio_postgres::{Client, NoTls};
 
 use crate::{Database, check_typed, runtime, sendable};
@@ -54,4 +55,25 @@ macro_rules! on_each {
 on_each! {
     bare: connect, tokio_postgres::Transaction<'_>;
     deadpool: pooled, deadpool_postgres::Transaction<'_>;
+}
+
+#[tokio::test]
+async fn a_body_that_ends_the_transaction_fails_the_call() {
+    #[idempotent(key = fields(sql), tx = tx, store = idem)]
+    async fn end(
+        idem: &Idem,
+        tx: &mut tokio_postgres::Transaction<'_>,
+        sql: &str,
+    ) -> anyhow::Result<()> {
+        Ok(tx.batch_execute(sql).await?)
+    }
+    let database = Database::new("POSTGRES");
+    let (idem, mut client) = (Idem::open(&database.url).unwrap(), connect(&database.url).await);
+    for sql in ["COMMIT", "ROLLBACK"] {
+        let mut tx = client.transaction().await.unwrap();
+        assert_says(
+            &end(&idem, &mut tx, sql).await.unwrap_err(),
+            "only be used in transaction blocks",
+        );
+    }
 }

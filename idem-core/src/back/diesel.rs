@@ -5,10 +5,11 @@
 use diesel::connection::{LoadConnection, TransactionManager, TransactionManagerStatus};
 use diesel::deserialize::{self, QueryableByName};
 use diesel::pg::Pg;
-use diesel::query_builder::{BoxedSqlQuery, SqlQuery};
+use diesel::query_builder::{AstPass, Query, QueryFragment, QueryId};
+use diesel::query_dsl::RunQueryDslSupport;
 use diesel::result::{Error, QueryResult};
 use diesel::row::{Field, NamedRow, Row};
-use diesel::sql_types::{BigInt, Binary, Nullable};
+use diesel::sql_types::{BigInt, Binary, Nullable, Untyped};
 
 use crate::tx::{BlockingTransaction, Cell, Dialect, Param, Role, Rows, SqlError, Statement};
 
@@ -28,7 +29,7 @@ impl<C: LoadConnection<Backend = Pg>> BlockingTransaction<Diesel> for &mut C {
 
     fn send(&mut self, statement: &Statement<'_>) -> Result<Rows, SqlError> {
         let fields = match statement.role {
-            Role::Query => diesel::RunQueryDsl::load(query(statement), *self),
+            Role::Query => diesel::RunQueryDsl::load(Cached(statement), *self),
             _ => self.batch_execute(statement.sql).map(|()| Vec::new()),
         };
         rows(statement, fields)
@@ -52,7 +53,7 @@ impl crate::tx::Transaction<Diesel> for &mut diesel_async::AsyncPgConnection {
     async fn send(&mut self, statement: &Statement<'_>) -> Result<Rows, SqlError> {
         use diesel_async::{RunQueryDsl, SimpleAsyncConnection};
         let fields = match statement.role {
-            Role::Query => RunQueryDsl::load(query(statement), *self).await,
+            Role::Query => RunQueryDsl::load(Cached(statement), *self).await,
             _ => (**self).batch_execute(statement.sql).await.map(|()| Vec::new()),
         };
         rows(statement, fields)
@@ -67,13 +68,31 @@ fn is_open(status: &TransactionManagerStatus) -> bool {
     matches!(status.transaction_depth(), Ok(Some(_)))
 }
 
-fn query<'a>(statement: &'a Statement<'_>) -> BoxedSqlQuery<'a, Pg, SqlQuery> {
-    let query = diesel::sql_query(statement.sql).into_boxed();
-    statement.params.iter().fold(query, |query, param| match param {
-        Param::Integer(number) => query.bind::<Nullable<BigInt>, _>(*number),
-        Param::Bytes(bytes) => query.bind::<Binary, _>(&**bytes),
-    })
+/// Diesel keeps this prepared, as it does its own statements. It would prepare a `sql_query` each time.
+struct Cached<'a>(&'a Statement<'a>);
+
+impl QueryFragment<Pg> for Cached<'_> {
+    fn walk_ast<'b>(&'b self, mut out: AstPass<'_, 'b, Pg>) -> QueryResult<()> {
+        out.push_sql(self.0.sql);
+        // The text has its placeholders already, so those that Diesel writes go in a comment.
+        out.push_sql("\n-- ");
+        self.0.params.iter().try_for_each(|param| match param {
+            Param::Integer(number) => out.push_bind_param::<Nullable<BigInt>, _>(number),
+            Param::Bytes(bytes) => out.push_bind_param::<Binary, [u8]>(bytes),
+        })
+    }
 }
+
+impl QueryId for Cached<'_> {
+    type QueryId = ();
+    const HAS_STATIC_QUERY_ID: bool = false;
+}
+
+impl Query for Cached<'_> {
+    type SqlType = Untyped;
+}
+
+impl RunQueryDslSupport for Cached<'_> {}
 
 /// A row's values, in PostgreSQL's binary format.
 struct Fields(Vec<Option<Vec<u8>>>);

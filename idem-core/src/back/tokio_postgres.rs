@@ -17,10 +17,15 @@ mod adapter {
     use std::ops::Deref;
 
     use futures_util::FutureExt;
+    use futures_util::future::try_join;
     use tokio_postgres::Transaction as Open;
 
     use super::{Error, bind, cells, describe};
     use crate::tx::{Dialect, Role, Rows, SqlError, Statement, Transaction};
+
+    /// Fails if SQL of the caller's own has ended the transaction. It shares a query's round trip, so
+    /// that nothing need wait for the savepoint.
+    const IS_OPEN: &str = "SAVEPOINT idem_probe; RELEASE SAVEPOINT idem_probe";
 
     /// Marks the implementation for the library's own transaction.
     #[derive(Debug)]
@@ -57,11 +62,13 @@ mod adapter {
 
     async fn send(transaction: &Open<'_>, statement: &Statement<'_>) -> Result<Rows, Error> {
         match statement.role {
-            // If this fails, the transaction is aborted, and the query behind it says so.
-            Role::Open => queue(transaction, statement),
-            Role::Keep | Role::Undo => transaction.batch_execute(statement.sql).await?,
+            // If one of these fails, the transaction is aborted, and the next statement says so.
+            Role::Open | Role::Keep => queue(transaction, statement),
+            Role::Undo => transaction.batch_execute(statement.sql).await?,
             Role::Query => {
-                let rows = transaction.query_typed(statement.sql, &bind(&statement.params)).await?;
+                let params = bind(&statement.params);
+                let query = transaction.query_typed(statement.sql, &params);
+                let ((), rows) = try_join(transaction.batch_execute(IS_OPEN), query).await?;
                 return Ok(Rows::new(cells(&rows, statement.columns)?, 0));
             }
         }
