@@ -13,7 +13,6 @@ use tokio_postgres::NoTls;
 
 use crate::batcher::Batcher;
 use crate::harness::{Call, new_keys};
-use crate::sql::{self, ByHand};
 use crate::workload::{REASON, Receipt, customer, leak, receipt, server};
 
 type Key = [u8; 32];
@@ -58,12 +57,12 @@ pub fn memory() -> impl Call {
 }
 
 /// A key to reserve, or with a result to complete. The answer is a stored result, if there is one.
-type Durable<K> = Batcher<(K, Option<Vec<u8>>), Option<Vec<u8>>>;
+type Durable = Batcher<(Key, Option<Vec<u8>>), Option<Vec<u8>>>;
 
-fn durable<K: Clone + Send + 'static>(store: &'static Durable<K>, key: fn(u64) -> K) -> impl Call {
+fn durable(store: &'static Durable) -> impl Call {
     move |amount| async move {
         let key = key(amount);
-        if let Some(bytes) = store.ask((key.clone(), None)).await {
+        if let Some(bytes) = store.ask((key, None)).await {
             return rmp_serde::from_slice(&bytes).unwrap();
         }
         let (receipt, bytes) = run(amount);
@@ -72,22 +71,51 @@ fn durable<K: Clone + Send + 'static>(store: &'static Durable<K>, key: fn(u64) -
     }
 }
 
-/// The baseline's own table, keys and statements, moved to where they do not block the executor.
+/// The table of format 1, with its random keys and its index of doubts, and nothing else of idem's.
+struct Table(rusqlite::Connection);
+
+impl Table {
+    fn open(file: &Path) -> Self {
+        let connection = rusqlite::Connection::open(file).unwrap();
+        let set_up = concat!(
+            "PRAGMA journal_mode = WAL;",
+            include_str!("../../idem-core/src/back/sqlite/connection.sql"),
+            include_str!("../../idem-core/src/back/sqlite/schema.sql"),
+        );
+        connection.execute_batch(set_up).unwrap();
+        Self(connection)
+    }
+
+    fn apply(&self, (key, result): &(Key, Option<Vec<u8>>)) -> Option<Vec<u8>> {
+        let statement = |sql| self.0.prepare_cached(sql).unwrap();
+        if let Some(result) = result {
+            let complete = "UPDATE idem_records SET unsettled = 0, data = ?2 WHERE key = +?1";
+            statement(complete).execute((key, result)).unwrap();
+            return None;
+        }
+        let read = "SELECT data FROM idem_records WHERE key = +?1";
+        let found = statement(read).query_row([key], |row| row.get(0)).ok();
+        if found.is_none() {
+            statement("INSERT INTO idem_records VALUES (?1, x'', 0, NULL, 1, x'')")
+                .execute([key])
+                .unwrap();
+        }
+        found
+    }
+}
+
 pub fn sqlite(file: &Path) -> impl Call + use<> {
-    let table = ByHand::open(file);
-    let store = Durable::<String>::spawn(move |requests| {
-        let if_many = |sql| (requests.len() > 1).then(|| table.statement(sql).execute([]).unwrap());
-        let apply = |(key, result): &(String, Option<Vec<u8>>)| {
-            let Some(result) = result else { return table.reserve(key) };
-            table.complete(key, result);
-            None
+    let table = Table::open(file);
+    let store = Durable::spawn(move |requests| {
+        let if_many = |sql| {
+            (requests.len() > 1).then(|| table.0.prepare_cached(sql).unwrap().execute([]).unwrap())
         };
         if_many("BEGIN");
-        let answers = requests.iter().map(apply).collect();
+        let answers = requests.iter().map(|request| table.apply(request)).collect();
         if_many("COMMIT");
         answers
     });
-    durable(store, sql::key)
+    durable(store)
 }
 
 /// No script, and at most three commands for a whole batch. Its reservation is right only where
@@ -95,7 +123,7 @@ pub fn sqlite(file: &Path) -> impl Call + use<> {
 pub fn redis() -> impl Call {
     let mut connection =
         kit_redis::Client::open(server("REDIS")).unwrap().get_connection().unwrap();
-    let store = Durable::<Key>::spawn(move |requests| {
+    let store = Durable::spawn(move |requests| {
         in_two_halves(requests, |free, done| {
             let mut pipeline = kit_redis::pipe();
             if !free.is_empty() {
@@ -108,14 +136,15 @@ pub fn redis() -> impl Call {
             pipeline.query::<Vec<_>>(&mut connection).unwrap().pop().unwrap_or_default()
         })
     });
-    durable(store, key)
+    durable(store)
 }
 
-/// A statement for a batch's reservations and one for its results, on a table with one index.
+/// A statement for a batch's reservations and one for its results, on a table with the index of doubts.
 pub fn postgres() -> impl Call {
     let table = format!("floor{}", new_keys(1).start);
     let create = format!(
-        "CREATE TABLE {table} (key bytea PRIMARY KEY, result bytea); SET enable_seqscan = off"
+        "CREATE TABLE {table} (key bytea PRIMARY KEY, result bytea);
+         CREATE INDEX ON {table} (key) WHERE result IS NULL; SET enable_seqscan = off"
     );
     let reserve = format!(
         "WITH op AS (SELECT key, (SELECT result FROM {table} WHERE key = op.key) FROM unnest($1::bytea[]) AS op (key)),
@@ -134,7 +163,7 @@ pub fn postgres() -> impl Call {
         (tokio::try_join!(client.prepare(&reserve), client.prepare(&complete)).unwrap(), client)
     };
     let ((reserve, complete), client) = thread::spawn(|| runtime.block_on(connect)).join().unwrap();
-    let store = Durable::<Key>::spawn(move |requests| {
+    let store = Durable::spawn(move |requests| {
         in_two_halves(requests, |free, done| {
             if !done.is_empty() {
                 let (keys, results): (Vec<_>, Vec<_>) = done.iter().copied().unzip();
@@ -145,7 +174,7 @@ pub fn postgres() -> impl Call {
             rows.iter().flatten().map(|row| row.get(0)).collect()
         })
     });
-    durable(store, key)
+    durable(store)
 }
 
 /// `apply` is given the keys to reserve and the results to store, and answers the former.

@@ -91,10 +91,10 @@ pub async fn tokio_postgres() -> Side {
 }
 
 /// The SQLite baseline's table.
-pub struct ByHand(rusqlite::Connection);
+struct ByHand(rusqlite::Connection);
 
 impl ByHand {
-    pub fn open(file: &Path) -> Self {
+    fn open(file: &Path) -> Self {
         let connection = rusqlite::Connection::open(file).unwrap();
         connection
             .execute_batch(&format!(
@@ -105,16 +105,16 @@ impl ByHand {
     }
 
     /// The stored result, or `None` if the key is now the caller's.
-    pub fn reserve(&self, key: &str) -> Option<Vec<u8>> {
+    fn reserve(&self, key: &str) -> Option<Vec<u8>> {
         let is_taken = self.statement(INSERT).execute([key]).unwrap() == 0;
         is_taken.then(|| self.statement(SELECT).query_row([key], |row| row.get(0)).unwrap())
     }
 
-    pub fn complete(&self, key: &str, result: &[u8]) {
+    fn complete(&self, key: &str, result: &[u8]) {
         self.statement(UPDATE).execute((result, key)).unwrap();
     }
 
-    pub fn statement(&self, sql: &str) -> rusqlite::CachedStatement<'_> {
+    fn statement(&self, sql: &str) -> rusqlite::CachedStatement<'_> {
         self.0.prepare_cached(sql).unwrap()
     }
 }
