@@ -15,7 +15,7 @@ use crate::store::{AnyStore, AsyncStore, Options, Store};
 
 /// A shorter lease could not be renewed in time, and would put live calls in doubt.
 const SHORTEST_LEASE: Millis = 50;
-/// The most that every store can hold.
+/// The size of the largest value that `max_value_size` can allow.
 const LARGEST_VALUE: usize = 256 << 20;
 
 impl Idem {
@@ -75,8 +75,8 @@ impl Default for Builder {
 }
 
 impl Builder {
-    /// How long after its last sign of life a running effect counts as in doubt. The default is
-    /// 30 s, and anything under 50 ms is raised to that. It does not limit how long a body takes.
+    /// How long a running effect may go without a renewal before it is in doubt. The default is 30
+    /// s, and anything under 50 ms is raised to that. It does not limit how long a body takes.
     pub fn lease(mut self, lease: Duration) -> Self {
         self.lease = millis(lease).max(SHORTEST_LEASE);
         self
@@ -100,9 +100,9 @@ impl Builder {
     /// Whether a call waits until its writes are stored, however it ends. It is for a process that is
     /// frozen between requests, and is the default on AWS Lambda.
     ///
-    /// Otherwise a write that the store has failed is retried in the background, and so is that of a
-    /// call which panics or is dropped. With this, the call waits up to 30 s for it, and a drop blocks
-    /// its thread meanwhile.
+    /// Without this setting, a write that fails is retried in the background, and a call that
+    /// panics or is dropped has its write made there too. With it, the call waits up to 30 s for
+    /// the write, and a dropped call blocks its thread meanwhile.
     pub fn wait_for_writes(mut self, waits: bool) -> Self {
         self.waits_for_writes = waits;
         self

@@ -1,10 +1,10 @@
-//! The little that idem needs in order to work with or without an executor.
+//! Locking and blocking that work with or without an executor.
 
 use std::pin::pin;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Waker};
 
-/// Ignores poison: after a panic, waiters must still be reachable, to be told about it.
+/// Locks `mutex` even if it is poisoned, so that waiting callers can still be told of a panic.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -9,7 +9,8 @@ use crate::engine::error::{Error, ErrorKind};
 use crate::engine::key::Key;
 use crate::store::StoreError;
 
-/// Each version of `metrics` has its own global recorder, and the application installs only one.
+/// Records to both versions of `metrics`. Each has its own global recorder, and the application
+/// installs only one.
 macro_rules! measure {
     ($($kind:ident!$arguments:tt.$method:ident($value:expr);)*) => {
         #[cfg(feature = "metrics")]
@@ -20,8 +21,8 @@ macro_rules! measure {
     };
 }
 
-/// Where another crate turns on tracing's `log` feature, even a disabled span is costly to make and
-/// to record to. Hence the tests here and below.
+/// Returns the call's span. If another crate turns on tracing's `log` feature, even a disabled span
+/// is costly to make and to record to, so this and `outcome` first check that it is enabled.
 #[inline]
 pub(crate) fn span(key: &Key) -> Span {
     if LevelFilter::current() >= Level::INFO { enabled_span(key) } else { Span::none() }
@@ -32,7 +33,7 @@ fn enabled_span(key: &Key) -> Span {
     tracing::info_span!(target: "idem", "effect", effect = key.effect(), %key, outcome, attempt)
 }
 
-/// Every call that has a key and a store ends in one of these.
+/// Reports how a call ended. Every call that has a key and a store gets here.
 pub(crate) fn outcome(span: &Span, key: &Key, outcome: &'static str, attempt: u32) {
     if !span.is_disabled() {
         span.record("outcome", outcome).record("attempt", attempt);
@@ -57,7 +58,7 @@ pub(crate) fn refused(span: &Span, key: &Key, error: &Error) {
     };
     let attempt = error.record().map_or(0, crate::Record::attempts);
     if error.kind() == ErrorKind::InDoubt {
-        // The process that died could not say so. This is the first that anyone hears of it.
+        // A process that died could not log its doubt, so each call that meets a doubt logs it.
         doubt(span, key, attempt, error);
     }
     outcome(span, key, name, attempt);

@@ -62,7 +62,7 @@ impl Idem {
         }
     }
 
-    /// Adds the shape of imported records to the catalogue, unless it has one like it.
+    /// Adds the shape of imported records to the catalogue, unless an equal one is listed.
     pub(super) async fn list_import(&self, shape: &Shape) -> Result<(), Error> {
         loop {
             let mut listing = self.listing().await?;

@@ -40,7 +40,7 @@ impl Filter {
     /// and the text alike. It finds redacted fields too.
     pub fn field(mut self, name: impl Into<String>, value: &str) -> Self {
         let mut spellings = vec![serde_json::Value::from(value).to_string(), value.to_owned()];
-        // Leading zeros mark a code, such as an account's, that is not the number.
+        // Text with leading zeros, such as an account code, is not matched as a number.
         let is_json = serde_json::from_str::<serde_json::Number>(value).is_ok();
         spellings.extend(number::plain(value).filter(|_| is_json));
         self.fields.push((name.into(), spellings));

@@ -28,7 +28,7 @@ const MOST_SHAPES: usize = 256;
 pub enum Imported {
     /// The effect is now recorded as done, or would be without the dry run.
     Recorded,
-    /// The store has it as done already, and is unchanged.
+    /// The store already has the effect as done, so nothing was written.
     Present,
 }
 
@@ -36,7 +36,7 @@ pub enum Imported {
 struct Line {
     key: KeyHash,
     write: Write,
-    /// The shape of its key, if the store has none to check it against yet.
+    /// The shape of the line's key, if the catalogue has no shape to check the key against yet.
     unchecked: Option<Shape>,
 }
 

@@ -21,7 +21,7 @@ pub struct Records {
     next: Option<Scan>,
     rows: vec::IntoIter<(KeyHash, Row)>,
     now: u64,
-    /// An odd number that decides the order within each page, unless that is left to the store.
+    /// A random odd number that shuffles each page. `None` keeps the store's order.
     shuffle: Option<u64>,
 }
 

@@ -1,6 +1,6 @@
 //! Asks the store's catalogue whether a call may go on.
 //!
-//! The asking is a task of the driver, so a burst of first calls asks once, and not once each.
+//! The check runs as a task of the driver, so a burst of first calls reads the catalogue once.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -13,12 +13,12 @@ use crate::engine::protocol::Refusal;
 use crate::engine::time::{backoff, millis};
 use crate::store::{AnyStore, Applied, Op, Reply, StoreError, Verdict};
 
-/// Who writes what the catalogue lacks.
+/// Who writes the call's shape to the catalogue, if the catalogue lacks it.
 #[derive(Clone)]
 pub(super) enum Writer {
     Driver,
-    /// The caller, in a transaction that would block the driver. It has the catalogue as that
-    /// transaction sees it, if that may differ from what is committed.
+    /// The caller writes it, because its transaction would block the driver's write. The reply is
+    /// the catalogue as that transaction sees it, if that may differ from what is committed.
     Caller(Option<Reply>),
 }
 
@@ -52,7 +52,8 @@ impl CallContext {
     }
 }
 
-/// The inner error says how the keys have changed.
+/// Checks `sighting` against the stored catalogue, and returns any write that is left to the
+/// caller. The inner error says how the keys have changed.
 async fn consult(
     store: AnyStore,
     catalogue: Arc<Catalogue>,

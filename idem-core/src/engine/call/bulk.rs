@@ -1,4 +1,4 @@
-//! Many calls inside one transaction, whose body does all the new ones at once.
+//! A batch of calls inside one transaction. One run of the body handles all the new calls.
 //!
 //! They share one savepoint. If the body fails, its calls are halved and tried again, until each
 //! failure stands alone.
@@ -32,7 +32,7 @@ pub(crate) struct Bulk<X: Transaction<Via>, Via, T, E> {
     codec: Codec<T>,
     /// The call in whose name the body runs, and the batch's own failures are reported.
     first: CallContext,
-    /// The parts that are still to run, the first last.
+    /// The parts that are still to run, as a stack: the next one is last.
     parts: Vec<Part>,
     /// The calls whose body is due, and their claims.
     new: (Part, Vec<Claim>),
@@ -84,7 +84,8 @@ impl<X: Transaction<Via>, Via, T, E: From<Error>> Bulk<X, Via, T, E> {
             drop(self.savepoint.undo().await);
             return Err(cause);
         }
-        // An event whose deadline passed while the batch waited is refused at the next try.
+        // If an event's deadline passed while the batch waited, the part is reserved again, and
+        // that event is then refused.
         if claims
             .iter_mut()
             .any(|claim| claim.decided.is_none() && claim.context.heed_deadline().is_err())
@@ -109,7 +110,8 @@ impl<X: Transaction<Via>, Via, T, E: From<Error>> Bulk<X, Via, T, E> {
         (&mut self.savepoint.transaction, &self.first)
     }
 
-    /// Takes what the body returned.
+    /// Stores the body's values. If the body failed, undoes its work, and halves the part unless it
+    /// has only one call.
     pub(crate) async fn end(&mut self, result: Result<Vec<T>, E>) -> Result<(), Error> {
         let (mut part, mut claims) = mem::take(&mut self.new);
         let ended = match result {

@@ -4,13 +4,13 @@ use std::convert::Infallible;
 
 /// Whether an error may be kept while the store is awaited.
 pub trait Carry<E> {
-    /// What is kept.
+    /// The form in which the error is kept.
     type Carried;
 
     /// Hands the error back if it cannot be kept.
     fn carry(error: E) -> Result<Self::Carried, E>;
 
-    /// The error again.
+    /// Turns the kept form back into the error.
     fn restore(carried: Self::Carried) -> E;
 }
 

@@ -18,10 +18,10 @@ use crate::engine::time::{Millis, backoff, millis};
 use crate::store::{Applied, AsyncStore, Op, Reply, StoreError, Verdict, Version};
 use crate::tx::Transaction;
 
-/// One call's keys.
+/// The keys that one call reserves inside a transaction, and how far it has got.
 pub(super) struct Claim {
     pub(super) context: CallContext,
-    /// The keys that it has yet to ask for, the earlier ones first.
+    /// The keys that the call has yet to ask for, starting with those of its `was` options.
     wanted: VecDeque<Arc<Request>>,
     seeking: Option<Call>,
     held: Vec<Call>,
@@ -46,7 +46,7 @@ impl Claim {
         }
     }
 
-    /// Reports the value that it was given, or else that its keys were released.
+    /// Reports the call's outcome to telemetry: done if it has a value, and otherwise released.
     pub(super) fn report(&self) {
         let ending = self.held.last().and_then(Call::ending);
         self.context.report_ending(ending.unwrap_or(&Ending::Released), self.attempt);
@@ -97,7 +97,8 @@ impl Claim {
         self.decided = Some(decision.map_err(|error| self.context.refused(error)));
     }
 
-    /// Takes the reply to the claim's operation. If it must wait, returns for how long it still may.
+    /// Handles the reply to the claim's operation. If the claim must wait for its key, returns how
+    /// much of its `wait` is left.
     fn observe(
         &mut self,
         op: Op,
@@ -135,7 +136,8 @@ impl Claim {
     }
 }
 
-/// Has each claim hold its keys, or be decided. They are on one store, and no two share a key.
+/// Goes on until each claim holds its keys, or has a replay or a refusal. The claims must be on one
+/// store, and no two may share a key.
 pub(super) async fn reserve<X: Transaction<Via>, Via>(
     savepoint: &mut Savepoint<X, Via>,
     claims: &mut [Claim],
@@ -181,7 +183,7 @@ pub(super) async fn reserve<X: Transaction<Via>, Via>(
     check_identity(&granted.context, &found, expected).await
 }
 
-/// Ends the savepoint. It keeps the work together with each claim's value, or else undoes it.
+/// Stores each claim's value and keeps the savepoint's work. If storing fails, undoes the work.
 pub(super) async fn keep<X: Transaction<Via>, Via>(
     savepoint: &mut Savepoint<X, Via>,
     claims: &mut [Claim],
@@ -209,7 +211,7 @@ async fn complete<X: Transaction<Via>, Via>(
         let step = answered.next().map(|(op, reply)| call.observe(op, reply)).transpose()?;
         let Some(Step::Ended) = step else { return Err(ended_early()) };
     }
-    // Only now is it certain that the transaction is still open.
+    // The reopenings go last, because only the writes above prove that the transaction is open.
     let reopenings: Vec<_> = claims.iter_mut().filter_map(|claim| claim.reopening.take()).collect();
     savepoint.apply_all(&reopenings).await?.into_iter().try_for_each(|reply| reply.map(drop))
 }

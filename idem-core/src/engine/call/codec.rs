@@ -24,7 +24,7 @@ pub struct Codec<T> {
     /// Like `decode`, for a value that this very type wrote.
     read: fn(Encoding, &[u8]) -> Result<T, String>,
     equal: Option<Equal<T>>,
-    /// Whether a value is written alike each time, which one that is encrypted is not.
+    /// Whether a value gives the same bytes each time. It may not under `with`, which can encrypt.
     is_repeatable: bool,
     on_replay: fn(&mut T, &Record),
     pub(super) outcome: fn(&T) -> Conclusion,
@@ -61,7 +61,8 @@ impl<T> Codec<T> {
         }
     }
 
-    /// Lets the first call notice a loss that the stored bytes do not show.
+    /// Sets the `==` with which the first call compares its value to a copy read from the stored
+    /// bytes. That notices a member which `Serialize` leaves out.
     #[must_use]
     pub fn verified_by(self, equal: Option<Equal<T>>) -> Self {
         Self { equal, ..self }

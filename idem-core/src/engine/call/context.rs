@@ -44,13 +44,13 @@ pub(crate) struct CallContext {
     pub(crate) request: Arc<Request>,
     /// The same call under each earlier key that covers it.
     pub(super) earlier: Vec<Arc<Request>>,
-    /// What the catalogue has yet to admit.
+    /// The shape of the call's keys, if the catalogue has yet to accept it.
     pub(super) sighting: Option<Arc<Sighting>>,
     /// The key of the effect that this one undoes, or is undone by.
     pub(super) opposite: Option<KeyHash>,
     /// How long the call has waited for the catalogue.
     pub(super) waited: Millis,
-    /// After this, the body is not started.
+    /// The time after which the body is not started.
     pub(super) deadline: Option<SystemTime>,
     span: Span,
 }
@@ -83,7 +83,8 @@ impl CallContext {
         RUNNING.try_with(|running| running.borrow().last().map(|(_, key)| *key)).ok().flatten()
     }
 
-    /// If a reconciler's handler is making this call itself, has it take nothing but that doubt.
+    /// If a reconciler's handler is making this call directly, restricts the call to the doubt that
+    /// is being resumed. Fails if the call has another key.
     #[inline]
     pub(super) fn heed_reconciler(&mut self) -> Result<(), Error> {
         let Some(key) = RESUMING.get().filter(|_| Self::depth() == 0) else { return Ok(()) };
@@ -95,7 +96,7 @@ impl CallContext {
         if is_resumed { Ok(()) } else { Err(self.refuse(Refusal::NotResumed, None)) }
     }
 
-    /// Has the record keep the text of `error`, if the call has `resume`.
+    /// Saves the text of `error` for the record, if the call has `resume`.
     pub(super) fn keep_error(&self, error: impl FnOnce() -> Option<String>) {
         if let Some(keeping) = &self.request.keeping
             && let Some(text) = error()

@@ -11,7 +11,8 @@ use crate::engine::time::{Millis, millis};
 use crate::store::StoreError;
 
 impl CallContext {
-    /// Fails if the deadline has passed, and otherwise has a wait for another attempt end by it.
+    /// Fails if the deadline has passed. Otherwise shortens the call's `wait` to end by the
+    /// deadline.
     #[inline]
     pub(super) fn heed_deadline(&mut self) -> Result<(), Error> {
         let Some(left) = self.time_left() else { return Ok(()) };

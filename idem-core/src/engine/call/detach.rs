@@ -35,7 +35,7 @@ impl Idem {
 }
 
 impl Detacher {
-    /// Wraps the rest of a call.
+    /// Wraps `call`, so that it is spawned on tokio if it is dropped before it finishes.
     pub fn detach<F: Future + Send + 'static>(self, call: F) -> Detached<F> {
         self.wrap(call, |Self { runtime, tracker }, call| {
             tracker.spawn_on(async { drop(call.await) }, runtime);
@@ -67,7 +67,7 @@ impl<F: Future> Future for Detached<F> {
     type Output = F::Output;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
-        // Taken out, so that a call which panics is not spawned afterwards.
+        // The call is taken out while it is polled, so that it is not spawned after a panic.
         let mut call = self.call.take().expect("polled after it finished");
         let poll = call.as_mut().poll(context);
         self.call = poll.is_pending().then_some(call);

@@ -1,4 +1,4 @@
-//! A call that has more to ask than its own key: the catalogue, and the keys of its `was` options.
+//! Reserving for a call that must also check the catalogue, or take the keys of its `was` options.
 
 use std::mem;
 use std::sync::Arc;
@@ -57,8 +57,9 @@ impl Reservation {
         met.map_err(|error| self.context.refused(error))
     }
 
-    /// A crash can leave the effect done under one key and in doubt under another. The build that has
-    /// only the latter would run it again.
+    /// Completes each earlier key that was in doubt, with the value of `done`. A crash can leave
+    /// the effect done under one key and in doubt under another, and a build that has only the
+    /// second key could run it again.
     fn settle_earlier_doubts(&mut self, done: &Record) {
         for mut doubt in self.earlier.extract_if(.., |earlier| earlier.grant.doubt.is_some()) {
             let value = Value { encoding: done.head().encoding, bytes: done.parts().value.into() };
@@ -66,8 +67,9 @@ impl Reservation {
         }
     }
 
-    /// Goes by the key that a provider may have seen already. That is the earlier build's, unless the
-    /// call has taken over a doubt that went by today's.
+    /// Chooses the grant from which the provider's key is made, so that the provider gets a key
+    /// that it may have seen already. That is an earlier key's grant, unless the call has taken
+    /// over a doubt whose attempt sent the current key.
     fn adopt_a_grant(&mut self) {
         let keeps_its_own =
             self.grant.doubt.is_some() && self.grant.generation != BY_AN_EARLIER_KEY;

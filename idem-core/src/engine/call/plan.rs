@@ -25,13 +25,13 @@ use crate::engine::record::kept::Arguments;
 use crate::engine::time::millis;
 use crate::engine::value::{Outline, Value};
 
-/// Each renewal of the lease writes the kept arguments again.
+/// The most bytes of arguments that `resume` keeps. Each renewal of the lease writes them again.
 const MAX_ARGUMENTS: usize = 1 << 20;
 
 /// A call's options. The first fault is kept until the call starts.
 #[must_use]
 pub struct Plan {
-    /// Boxed from the start, so that it is never copied.
+    /// The request is in an `Arc` from the start, so that it is never copied.
     request: Result<Arc<Request>, Error>,
     store: Option<Cow<'static, Idem>>,
     /// The same call under each earlier key that covers it.
@@ -51,7 +51,8 @@ pub struct Target {
 }
 
 impl Target {
-    /// `closure` is the type name of a closure in the function, and `store` is the option.
+    /// Finds the call's store. `closure` is the type name of a closure in the function, and `store`
+    /// is the value of the `store` option.
     #[inline]
     #[must_use]
     pub fn new(
@@ -62,8 +63,8 @@ impl Target {
         Self { declaration, closure, store: store.cloned().map(Cow::Owned).or_else(Idem::current) }
     }
 
-    /// Starts one of the declared keys. A store that dies with the process meets no deploy, and so
-    /// needs no survey of it.
+    /// Starts one of the declared keys. The key's forms are surveyed for the catalogue, unless the
+    /// store dies with the process and so never meets a deploy.
     #[inline]
     #[must_use]
     pub fn fields(&self, name: &str) -> Fields {
@@ -89,7 +90,7 @@ impl Plan {
         }
     }
 
-    /// The same, under one of the keys of `target`.
+    /// A call with the default options, whose key is one that `target` declares.
     #[inline]
     pub fn declared(target: &Target, fields: &mut Fields) -> Self {
         let &Target { declaration, closure, .. } = target;
@@ -118,7 +119,8 @@ impl Plan {
         self.opposite = self.request.as_ref().ok().map(|request| request.key.hash_as(effect));
     }
 
-    /// One `was` option: the call as the earlier build planned it, unless `when` leaves it out.
+    /// Adds one `was` option. `earlier` is the call as the earlier build would have planned it, or
+    /// `None` if `when` excludes this call.
     pub fn was(&mut self, earlier: Option<Self>) {
         let (request, sighting) = earlier.map(|plan| (plan.request, plan.sighting)).unzip();
         if let Some(own) = &mut self.sighting {
@@ -128,7 +130,8 @@ impl Plan {
         let (Some(request), Ok(own)) = (request, &self.request) else { return };
         match request {
             Err(error) => self.request = Err(error),
-            // A new field that is `None` is in no key, but a call that had it may hold this one.
+            // The keys are equal if the new fields are `None`. The `was` plan's checks then apply,
+            // since the record may come from an earlier call that had those fields.
             Ok(request) if request.key == own.key => {
                 let checks = request.checks.clone();
                 self.edit(|own| own.checks = checks);
@@ -200,7 +203,8 @@ impl Plan {
         self.check(name, Some(&own_types(type_name)), &[]);
     }
 
-    /// Compares a value, apart from its `exemptions`. `None` stands for the store itself.
+    /// Adds a value to compare, apart from its `exemptions`. `None` stands for an argument that is
+    /// the `Idem`, which is not compared.
     #[inline]
     pub fn check<T: Serialize + ?Sized>(
         &mut self,

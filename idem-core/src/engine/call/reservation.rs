@@ -1,4 +1,4 @@
-//! A reserved key. However its owner ends, dropping it tells the store the truth.
+//! A reserved key. Dropping it records a doubt, or withdraws it if the body never started.
 
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
@@ -53,7 +53,7 @@ impl Replay {
     }
 }
 
-/// The right to do an effect once. Its lease is renewed for as long as it lives.
+/// The right to do an effect once. The lease is renewed for as long as this value lives.
 ///
 /// Dropping it without [`complete`](Self::complete) or [`release`](Self::release) leaves the effect
 /// in doubt, as a panic or a cancelled future does in a function under the attribute.
@@ -63,12 +63,14 @@ pub struct Reservation {
     pub(crate) grant: Grant,
     /// The key that the grant is for, and from which the provider's key comes.
     pub(super) known_as: KeyHash,
-    /// Until this is set, dropping the reservation takes it back.
+    /// Whether the body has started. Until then, a drop withdraws the reservation and leaves no
+    /// doubt.
     pub(crate) may_have_acted: bool,
     route: Route,
-    /// The earlier keys that it also holds, so that the build which has them cannot run the effect too.
+    /// The reservations of the call's `was` keys, which stop an earlier build running the effect
+    /// too.
     pub(super) earlier: Vec<Self>,
-    /// Their endings, on the way to the store.
+    /// The endings of those reservations, on their way to the store.
     pub(super) ending: Vec<Pending>,
     /// Reopens the opposite effect. It is polled only once this one has completed.
     pub(super) reopening: Option<Pin<Box<dyn Future<Output = ()> + Send + Sync>>>,
@@ -76,9 +78,9 @@ pub struct Reservation {
     must_flush: bool,
 }
 
-/// Who has the call's side of the protocol.
+/// Who holds the `Call` that makes this reservation's writes.
 enum Route {
-    /// The caller, who applies it to a local store.
+    /// The caller holds it, and applies its operations to a local store.
     Local(Box<Call>),
     Driver(JobId),
     Ended,
@@ -109,7 +111,8 @@ impl Reservation {
         self.finish(Ending::Done(Stage::Completed, Value::missing(Encoding::TooLarge)))
     }
 
-    /// Frees the key, because nothing was done. If an earlier attempt was in doubt, it is again.
+    /// Frees the key, because nothing was done. If an earlier attempt left the effect in doubt, the
+    /// effect returns to being in doubt.
     pub fn release(self) -> Concluding {
         self.finish(Ending::Released)
     }
@@ -187,7 +190,7 @@ impl Reservation {
         match answer {
             Ok(Answer::Replay(record)) => Ok(Some(record)),
             Ok(Answer::Refused(error)) => {
-                // A reservation that got no reply is being taken back.
+                // The driver may still be withdrawing a reservation that got no reply.
                 let idem = &self.context.idem.0;
                 if idem.waits_for_writes && error.kind() == ErrorKind::Store {
                     drop(idem.driver.flush().await);
@@ -210,7 +213,7 @@ impl Reservation {
                 }
                 Step::Replay(record) => return Ok(Answer::Replay(record)),
                 Step::Refused(error) => return Ok(Answer::Refused(error)),
-                // Waiting takes a timer, which the driver has.
+                // The call must wait, so it goes to the driver, which has the timer.
                 _ => {}
             }
         }
@@ -261,8 +264,8 @@ impl Reservation {
         std::future::poll_fn(|context| self.poll_confirmed(&mut pending, context)).await;
     }
 
-    /// A failure of the store changes nothing for the caller: what the body did stands, and the
-    /// write is retried.
+    /// Is ready once each ending is stored, or has failed. A failure is only logged: the caller
+    /// still gets the body's result, and the driver retries the write.
     fn poll_confirmed(
         &mut self,
         pending: &mut Option<Pending>,

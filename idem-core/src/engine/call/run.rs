@@ -35,7 +35,7 @@ pub(crate) fn describe<E: Display>(error: &E) -> String {
     format!("{error:#}")
 }
 
-/// The call's result, if that step was its last.
+/// The outcome of a step, which breaks with the call's result if the call has ended.
 type Flow<T, E> = ControlFlow<Result<T, E>>;
 
 impl<T, E> Run<T, E> {
@@ -163,7 +163,7 @@ impl<T, E> Run<T, E> {
         (Err(error), self.reservation.conclude(ending))
     }
 
-    /// What lets the rest of the call outlive its caller.
+    /// Returns the `Detacher` that lets the rest of the call outlive its caller.
     #[cfg(feature = "tokio")]
     pub fn detacher(&self) -> Result<super::detach::Detacher, E> {
         self.reservation.context.idem.detacher().map_err(self.lift)

@@ -16,7 +16,8 @@ pub struct Savepoint<X: Transaction<Via>, Via> {
     /// The caller's transaction, to lend to the body.
     pub transaction: X,
     pub(super) table: Arc<dyn Table>,
-    /// A nested call has another name, so one that is dropped half open cannot hide its parent's.
+    /// How many bodies enclose the call. It is part of the savepoint's name, so that a nested call
+    /// which is dropped while it opens its savepoint cannot hide its parent's.
     depth: usize,
     is_open: bool,
     _use: Option<Use>,
@@ -136,7 +137,8 @@ impl<X: Transaction<Via>, Via> Savepoint<X, Via> {
         Ok(replies)
     }
 
-    /// If this is dropped part way, the body's work and its record are still kept or undone together.
+    /// Releases the savepoint, which keeps its work. If this future is dropped part way, the body's
+    /// work and its record are still kept or undone together.
     pub(super) async fn keep(&mut self) -> Result<(), StoreError> {
         self.is_open = false;
         self.script(Role::Keep).await
@@ -200,7 +202,7 @@ impl<X: BlockingTransaction<Via>, Via> Transaction<Via> for Blocking<X> {
     }
 
     fn abandon(&mut self, undo: &Statement<'_>) {
-        // This fails where the transaction has gone, and the savepoint with it.
+        // The undo fails if the transaction has ended, but then the savepoint is gone too.
         drop(self.0.send(undo));
     }
 }

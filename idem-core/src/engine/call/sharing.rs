@@ -19,7 +19,7 @@ pub(super) struct Use {
 }
 
 impl Use {
-    /// Fails if another call is using the transaction, unless this one comes from that one's body.
+    /// Fails if another call is using the transaction, unless that call's body is making this call.
     pub(super) fn begin(address: usize, key: KeyHash) -> Result<Self, StoreError> {
         let mut users = lock(&USERS);
         let users = users.entry(address).or_default();

@@ -24,7 +24,7 @@ use crate::tx::{BlockingTransaction, Transaction};
 /// A call inside a transaction.
 pub struct TxCall<T, E> {
     claim: Claim,
-    /// False after a value that `outcome` took for a failure.
+    /// Whether the body returned a value that `outcome` counts as done.
     is_done: bool,
     codec: Codec<T>,
     lift: fn(Error) -> E,
@@ -129,7 +129,8 @@ impl<T, E> TxCall<T, E> {
         mut savepoint: Savepoint<X, Via>,
         result: Result<T, C::Carried>,
     ) -> Result<T, E> {
-        // After a failure, the undo's own error matters less, and the caller's next statement meets it.
+        // If the body failed, its error is returned even if the undo fails too. The caller's next
+        // statement meets the undo's error.
         let value = match result {
             Ok(value) => value,
             Err(error) => {

@@ -21,7 +21,7 @@ use crate::store::{Applied, Op, Reply};
 /// The writes that go with a call's turn.
 #[derive(Default)]
 pub(super) struct Turn {
-    /// Reopens its own key, which is stale, before it asks for it.
+    /// The write that reopens the call's own stale key, before the call reserves it.
     pub(super) first: Option<Op>,
     /// Reopens the opposite effect, once the call has completed.
     pub(super) last: Option<Op>,
@@ -43,10 +43,12 @@ impl Reservation {
                 if let Some(record) = self.acquire_own_key().await? {
                     return Ok(Some(record));
                 }
-                // Each looks again after taking its own key, so the two cannot both go on.
+                // Each of the two effects reads the other's key again after reserving its own, so
+                // they cannot both run.
                 let again = self.context.apply(vec![Op::read(key)]).await?.pop().flatten();
                 if again.as_ref().map(Record::version) == opposite.as_ref().map(Record::version) {
-                    // If this write fails, the opposite effect's next call sees that it is stale.
+                    // If the reopening fails, the opposite effect's next call sees that its own
+                    // record is stale.
                     let idem = self.context.idem.clone();
                     let reopen = async move |op| drop(idem.0.driver.apply(vec![op], TIMEOUT).await);
                     self.reopening = last.map(|op| Box::pin(async move { reopen(op).await }) as _);
@@ -66,7 +68,8 @@ impl Reservation {
 }
 
 impl CallContext {
-    /// Applies `ops` beside the queue, and returns the record that each found instead of writing.
+    /// Applies `ops` outside the driver's queue. Returns the record that each one found, or `None`
+    /// if it wrote or the key has no record.
     async fn apply(&self, ops: Vec<Op>) -> Result<Vec<Option<Record>>, Error> {
         let keys: Vec<_> = ops.iter().map(|op| op.key).collect();
         let found = |(key, reply): (KeyHash, Result<Reply, _>)| match reply? {
@@ -84,6 +87,7 @@ impl CallContext {
         [Op::read(self.request.key.hash()), Op::read(opposite)]
     }
 
+    /// Works out the writes of the call's turn, and sets the request's generation and retention.
     /// Returns `None` while the opposite effect is running.
     pub(super) fn take_turn(
         &mut self,
@@ -107,7 +111,8 @@ impl CallContext {
         let (Some(opposite), Some(turn)) = (done, turn) else {
             return Ok(Some(Turn::default()));
         };
-        // Only this turn's record shows that the opposite one is stale, so it must last as long.
+        // Only this turn's record shows that the opposite record is stale, so it must be kept for
+        // at least as long as that one.
         if let Some(ttl) = request.retention.span() {
             let theirs = opposite.head().retention.span();
             request.retention = theirs.map_or(Retention::Forever, |it| Retention::For(it.max(ttl)));
@@ -115,7 +120,7 @@ impl CallContext {
 
         let is_stale = |own: &&Record| {
             let (ours, theirs) = (own.head(), opposite.head());
-            // Records that are not turns of one sequence have only their times to go by.
+            // If the generations are not consecutive, the older record is the stale one.
             own.state() == State::Done
                 && ours.generation != turn
                 && (ours.generation.wrapping_add(1) == theirs.generation

@@ -29,7 +29,7 @@ use crate::store::{AnyStore, AsyncStore, Op, Reply, Scan, StoreError, Version};
 const NAME: &str = "idem.catalogue";
 static KEY: LazyLock<KeyHash> = LazyLock::new(|| KeyHash::of(&[NAME.as_bytes()]));
 
-/// How long a shape is taken to have records, once one was found. It spares each refused call a scan.
+/// How long a scan that found a shape's records is trusted, so that not every refused call scans.
 const TRUST_A_SCAN: Duration = Duration::from_secs(60);
 
 /// The catalogue as it was read.

@@ -116,8 +116,8 @@ impl<'a> Review<'a> {
         shape.name == self.key(key).name && self.owners(shape).contains(&&self.function)
     }
 
-    /// The functions of this build that `shape` belongs to: its own, or else any that it may have
-    /// moved to.
+    /// The functions of this build that `shape` belongs to: the one that first had it, or else any
+    /// that the effect may have moved to.
     fn owners(&self, shape: &Shape) -> Vec<&String> {
         let has_the_name = |declaration: &Declaration| {
             crate_of(declaration.module) == shape.crate_name()
@@ -143,11 +143,11 @@ impl<'a> Review<'a> {
             && self.owners(shape).is_empty()
     }
 
-    /// Adds what the call shows. There must be no conflict.
+    /// Adds the call's shapes and forms to `shapes`. The call must have no conflict with them.
     pub(super) fn register(&self, shapes: &mut Vec<Shape>) {
         // From now on, the function's own shape stands for the records that were imported for it.
         shapes.retain(|shape| !shape.is_imported() || self.keys_named(shape).next().is_none());
-        // Earlier keys go first, as their builds did.
+        // The `was` keys are registered first, because their builds came first.
         for key in self.keys().rev() {
             let at = shapes.iter().position(|shape| self.fits(key, shape)).unwrap_or_else(|| {
                 let own =

@@ -20,11 +20,12 @@ pub struct Shape {
     /// Every argument that its builds have had.
     pub(super) arguments: Vec<String>,
     pub(super) fields: Vec<String>,
-    /// How many of the fields it began with. Any others are optional, and came later.
+    /// How many of `fields` the shape began with. Any others are optional, and came later.
     pub(super) founding: usize,
     pub(crate) optional: Vec<String>,
     pub(crate) redacted: Vec<String>,
-    /// The functions that one build declared together with this one, and so are other effects.
+    /// The similar functions that a build declared together with this shape's function. They are
+    /// other effects, and are never taken for a rename of it.
     pub(super) beside: Vec<String>,
     pub(crate) forms: Vec<Form>,
     /// The outline of the result's type, from the build that most recently registered the shape.
@@ -32,7 +33,7 @@ pub struct Shape {
 }
 
 impl Shape {
-    /// A shape with a new id, which no call has shown anything of yet.
+    /// A shape with a new id, and with no forms yet.
     pub(super) fn new(effect: &str, function: &str, fields: Vec<String>) -> Self {
         Self {
             id: format!("{:08x}", token() >> 32),
@@ -102,8 +103,8 @@ impl Shape {
             && readable::split(record.fields()).keys().all(|name| self.has_field(name))
     }
 
-    /// The stored form that `form` takes the place of. `own` are the other forms that this process
-    /// has written, which its types therefore still have.
+    /// Returns the stored form that `form` replaces, if there is one. `own` lists the forms that
+    /// this process has written. Its types still produce those, so they do not count as replaced.
     pub(crate) fn replaced_by(&self, form: &Form, own: &[Form]) -> Option<&Form> {
         let here = || self.forms.iter().filter(|old| old.path == form.path);
         // If conflicting forms are both stored, the type can write either, so a new form is no

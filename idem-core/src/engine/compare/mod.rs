@@ -37,12 +37,14 @@ pub(crate) struct Checks {
 /// What is known about the arguments that hold structs, and is not stored.
 #[derive(Clone, Default)]
 struct Structs {
-    /// The whole hashes of partly exempt arguments, to compare with a record that has no others.
+    /// The hashes of the whole text of partly exempt arguments. They are compared with a record
+    /// that has no hashes of members.
     wholes: Vec<u8>,
     exempted: Vec<String>,
     /// The members that hold a `Some`.
     present: Vec<String>,
-    /// The members whose names may be an enum's variants, and so are never taken for renamed.
+    /// The members whose names may be an enum's variants. A new name there never counts as a
+    /// rename.
     flattened: Vec<String>,
 }
 
@@ -112,7 +114,8 @@ impl Checks {
     }
 }
 
-/// The key is a salt, so that equal values in two records do not look alike.
+/// Appends `name` and the hash of `bytes` to `list`. The hash is salted with the key, so that equal
+/// values in two records do not look alike.
 fn push(list: &mut Vec<u8>, key: KeyHash, name: &str, bytes: &[u8]) {
     list.reserve(64);
     rmp::encode::write_str(list, name).expect("a Vec takes any write");

@@ -14,7 +14,8 @@ use crate::store::StoreError;
 pub(crate) enum Answer {
     Granted(Grant),
     Replay(Record),
-    /// For an ending, this means only that it is not stored yet.
+    /// The call is refused. In answer to an ending, this means only that the ending is not stored
+    /// yet.
     Refused(Error),
     Ended,
 }
@@ -32,7 +33,7 @@ pub(super) enum Delivery {
 impl Delivery {
     pub(super) fn deliver(self) {
         match self {
-            // A caller that has gone has told the queue so, or is about to.
+            // Sending fails if the caller has gone. Its drop tells the queue, so nothing is lost.
             Self::Answer(reply, answer) => drop(reply.send(answer)),
             Self::HangUp(reply) => drop(reply),
             Self::Lost(cause) => telemetry::lost(&cause),

@@ -28,9 +28,9 @@ pub(super) struct Identity {
 }
 
 enum Status {
-    /// The store dies with the process, and so cannot lose records behind its back.
+    /// No check is needed, because the store dies with the process and cannot lose records.
     Needless,
-    /// The identity has not been read yet. `is_asked` once that has been tried.
+    /// The identity has not been read yet. `is_asked` is true once a read has been tried.
     Unknown {
         is_asked: bool,
     },
@@ -40,7 +40,7 @@ enum Status {
 
 #[derive(Default)]
 struct Witness {
-    /// Names the row, and is in each of its versions.
+    /// A random number that is part of the row's key, and of each of its versions.
     token: u64,
     /// The revision of the last write that was sent.
     revision: u64,
@@ -61,15 +61,16 @@ struct Confirmed {
 /// What a batch asks of the identity.
 #[derive(Clone, Copy)]
 pub(super) struct Need {
-    /// It may let a body run.
+    /// The batch may let a body run, so the store must be checked.
     pub(super) check: bool,
-    /// It stores what a body did.
+    /// The batch renews a lease or stores an ending, so the witness must be rewritten.
     pub(super) witness: bool,
-    /// It is empty, and no other is in flight.
+    /// The batch is empty, and no other is in flight.
     pub(super) is_idle: bool,
 }
 
-/// What was known when a batch's probes were sent. The store must be at least that recent.
+/// The witness's last confirmed write when a batch was sent. The store must be at least that
+/// recent.
 #[derive(Default)]
 pub(super) struct Probes(Option<Confirmed>);
 
@@ -92,7 +93,7 @@ impl Identity {
         matches!(self.status, Status::Unknown { is_asked: false })
     }
 
-    /// Returns true the first time.
+    /// Marks the store as lost. Returns false if it was marked already.
     pub(super) fn fail(&mut self, cause: &StoreError) -> bool {
         let is_first = self.check().is_ok();
         if is_first {
@@ -101,7 +102,8 @@ impl Identity {
         is_first
     }
 
-    /// Two batches must not both try to create the identity.
+    /// How many batches may be in flight. Until the identity is known, only one may be, so that two
+    /// do not both try to create it.
     pub(super) fn most_in_flight(&self) -> usize {
         if let Status::Unknown { .. } = self.status { 1 } else { usize::MAX }
     }
@@ -205,7 +207,8 @@ impl Witness {
             (None, _) => {}
             (Some(floor), Some(version)) if version.revision() >= floor.revision => {}
             (Some(floor), None) if now >= floor.at + WITNESS_LIFE => {
-                // It expired while the process was idle. The next batch checks the identity.
+                // The witness expired while the process was idle. The next batch checks the
+                // identity.
                 (self.confirmed, self.expected) = (None, None);
                 return Err(unanswered());
             }

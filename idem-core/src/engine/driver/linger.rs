@@ -40,7 +40,8 @@ impl Arrivals {
     }
 }
 
-/// The penalty doubles each time that lingering is in vain, so callers with slow bodies are seldom delayed.
+/// Decides whether to linger. Each wait in vain doubles the number of batches that skip it, so
+/// callers with slow bodies are seldom delayed.
 #[derive(Default)]
 pub(super) struct Linger {
     penalty: u32,

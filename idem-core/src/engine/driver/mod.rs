@@ -38,13 +38,15 @@ use crate::engine::sync::lock;
 use crate::engine::time::Millis;
 use crate::store::{AnyStore, Op, Reply, StoreError, Version};
 
-/// How long a caller waits for a silent store. With the watchdog's beat it stays under five seconds.
+/// How long a caller waits for a silent store. The watchdog checks for timeouts only periodically,
+/// so this leaves room under the promised five seconds.
 pub(crate) const TIMEOUT: Millis = 4_500;
 
 /// How long anything waits for a store that is making progress.
 const LONGEST_WAIT: Millis = 30_000;
 
-/// It is shorter than the worker's own limit, so that a dropped task means a dead driver.
+/// How long a caller waits for a task. The worker drops a task only after `LONGEST_WAIT`, so a
+/// caller that sees its task dropped knows that the driver has died.
 pub(crate) const LONGEST_TASK: Millis = LONGEST_WAIT - 1;
 
 type Task = Box<dyn FnOnce(AnyStore) -> Pin<Box<dyn Future<Output = ()>>> + Send>;
@@ -53,7 +55,7 @@ type Clock = Box<dyn Fn() -> Millis + Send + Sync>;
 pub(crate) struct Driver {
     shared: Arc<Shared>,
     threads: Option<Threads>,
-    /// The process that has the threads.
+    /// The id of the process that started the threads, by which a fork is noticed.
     process: u32,
 }
 
@@ -61,7 +63,7 @@ struct Shared {
     queue: Mutex<Queue>,
     /// An operator's work, which runs between batches. `None` once the driver has stopped.
     tasks: Mutex<Option<VecDeque<Task>>>,
-    /// Whether the queue has any job. It spares calls on a local store the lock.
+    /// Whether the queue has any job. If it has none, a call on a local store need not lock it.
     busy: AtomicBool,
     closing: AtomicBool,
     arrivals: Arrivals,
@@ -93,7 +95,7 @@ impl Shared {
 /// What shortens a caller's wait for the store.
 #[derive(Clone, Copy)]
 pub(crate) struct Patience {
-    /// How long it has waited already, which counts towards [`TIMEOUT`].
+    /// How long the caller has waited already, which counts towards [`TIMEOUT`].
     pub(crate) spent: Millis,
     /// How long it is until the call's own deadline.
     pub(crate) left: Millis,
@@ -133,7 +135,8 @@ impl Driver {
         driver
     }
 
-    /// A driver with no threads, whose queue someone else must turn.
+    /// A driver with no threads. Unless threads are added, the caller must send the queue's
+    /// batches.
     pub(crate) fn stopped(queue: Queue, clock: Clock) -> Self {
         let shared = Shared {
             queue: Mutex::new(queue),
@@ -149,8 +152,8 @@ impl Driver {
         Self { shared: Arc::new(shared), threads: None, process: process::id() }
     }
 
-    /// Fails in the child of a fork. It has none of the driver's threads, and its copy of a lock may
-    /// be held for ever, so every way into the driver checks this first.
+    /// Fails in the child of a fork. The child has none of the driver's threads, and its copy of a
+    /// lock may be held for ever, so every way into the driver checks this first.
     pub(crate) fn check_process(&self) -> Result<(), StoreError> {
         if self.process == process::id() {
             return Ok(());
@@ -200,7 +203,8 @@ impl Driver {
         Pending(answer)
     }
 
-    /// Tells waiters that `key` changed behind the driver's back. One that misses this polls.
+    /// Tells waiting calls that `key` was written outside the driver. A call that misses this finds
+    /// the change at its next poll.
     pub(crate) fn wake(&self, key: KeyHash) {
         if self.shared.busy.load(Relaxed) && self.check_process().is_ok() {
             self.with_queue(|queue, _| queue.wake(key));
@@ -218,7 +222,7 @@ impl Driver {
         identity.check().map(|()| identity.version())
     }
 
-    /// Refuses every call from now on, because the store is not the one that it was.
+    /// Refuses every call from now on, because the store has lost records or been replaced.
     pub(crate) fn lose(&self, cause: &StoreError) {
         self.with_queue(|queue, now| queue.lose(cause, now));
     }

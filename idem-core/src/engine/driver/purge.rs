@@ -8,7 +8,7 @@ pub(super) const BATCH: usize = 1000;
 /// The pause between purges doubles while they find nothing.
 const PAUSE: (Millis, Millis) = (1_000, 60_000);
 
-/// A store's clock that is further ahead than this has jumped.
+/// The store's clock counts as having jumped if it is further ahead of the expected time than this.
 const TOLERANCE: Millis = 5_000;
 
 /// A jump that lasts this long was a correction, and is believed.
@@ -43,7 +43,7 @@ impl Schedule {
     }
 }
 
-/// Holds the store's clock against the driver's, which only moves steadily. While the store's has
+/// Compares the store's clock with the driver's, which is monotonic. While the store's clock has
 /// jumped ahead, live records look expired, and nothing may be purged.
 #[derive(Clone, Copy)]
 pub(super) struct ClockWatch {
@@ -53,7 +53,8 @@ pub(super) struct ClockWatch {
 }
 
 impl ClockWatch {
-    /// It starts from this machine's clock, in case the process starts during a jump of the store's.
+    /// The first `epoch` comes from this machine's clock, because the store's clock may have jumped
+    /// before the process started.
     pub(super) fn new(epoch: Millis) -> Self {
         Self { epoch, ahead_since: None }
     }

@@ -1,4 +1,5 @@
-//! The driver's thread, and the watchdog that keeps time and answers callers if that one is stuck.
+//! The driver's thread, and a watchdog thread that keeps time and answers callers if the driver is
+//! stuck.
 
 use std::convert::Infallible;
 use std::future::poll_fn;
@@ -37,7 +38,8 @@ impl Threads {
     }
 
     pub(super) fn join(self, timeout: Duration) {
-        // Waking a task can drop it, and with it the last handle, on the driver's own thread.
+        // A thread must not wait for itself. The driver's thread can get here, because waking a
+        // task can drop that task, and with it the last `Idem`.
         if thread::current().id() != self.driver {
             let Err(_) = lock(&self.ended).recv_timeout(timeout);
         }

@@ -103,7 +103,7 @@ impl Worker {
             return std::mem::take(&mut self.is_tasks_turn);
         };
         self.is_tasks_turn = !matches!(kind, Kind::Task) && !self.is_tasks_turn;
-        // Calls on a local store never come through here, so it always counts as used.
+        // A local store always counts as used, because most of its calls bypass the driver.
         self.purges.is_wanted |= !matches!(kind, Kind::Purge) || self.store.as_local().is_some();
         self.running.push(Running { work, deadline: now + LONGEST_WAIT, kind });
         true

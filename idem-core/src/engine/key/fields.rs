@@ -16,9 +16,9 @@ use crate::engine::error::{Error, ErrorKind};
 /// How the fields will be given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Order {
-    /// They are sorted at the end.
+    /// The fields come in any order, and are sorted at the end.
     Any,
-    /// Their names are distinct identifiers, in order, as the attribute makes sure of at compile time.
+    /// The fields come sorted, with distinct identifiers as names. The attribute ensures that.
     Sorted,
 }
 
@@ -32,7 +32,7 @@ pub struct Fields {
     all_empty: bool,
     redacted: Vec<String>,
     fault: Option<Box<str>>,
-    /// Only for a key that the catalogue will check.
+    /// Collects the fields' forms, if the catalogue will check this key.
     pub(crate) survey: Option<Box<Survey>>,
 }
 
@@ -95,7 +95,7 @@ impl Fields {
         self.field(name, value)
     }
 
-    /// Finishes the key, and leaves nothing to add to.
+    /// Finishes the key. This takes the buffer, so no field may be added afterwards.
     #[inline]
     pub fn build(&mut self) -> Result<Key, Error> {
         self.close()?;

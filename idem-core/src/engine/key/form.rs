@@ -21,8 +21,9 @@ pub(crate) struct Form {
     pub(crate) build: u64,
 }
 
-/// Names this executable by its size and its time. It is 0 where builds are all given one early time,
-/// since two of them could then be taken for one.
+/// Identifies this executable by its size and modification time. It is 0 if that time is before
+/// September 2020, as when a build system gives every file one fixed time, since two builds could
+/// then be taken for one.
 pub(super) static BUILD: LazyLock<u64> = LazyLock::new(|| {
     let stamp = || {
         let file = env::current_exe().and_then(|path| path.metadata()).ok()?;
@@ -44,7 +45,8 @@ pub(crate) enum Kind {
     Nothing,
     /// An enum's variant, with its position if serde tells it.
     Variant(Cow<'static, str>, Option<usize>),
-    /// `has_slack` if the type is larger than these members need, as an enum with others is.
+    /// `has_slack` is true if the type is larger than these members need, as an enum with other
+    /// variants is.
     Struct {
         members: Vec<Member>,
         has_slack: bool,
@@ -57,7 +59,7 @@ pub(crate) struct Member {
     pub(crate) presence: Presence,
 }
 
-/// The numbers are stored.
+/// Whether a struct's member is in the key. The numbers are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Presence {
     Always = 0,
@@ -87,8 +89,8 @@ impl Form {
             }
     }
 
-    /// Takes in a form that is like it. The type may have moved or grown, a variant may have another
-    /// position, and an optional member may have its first value.
+    /// Updates this form from `seen`, which is written alike. The type may have moved or grown, a
+    /// variant may have another position, and an optional member may have its first value.
     pub(crate) fn update(&mut self, seen: &Self) {
         if let (Kind::Struct { members, .. }, Kind::Struct { members: news, .. }) =
             (&mut self.kind, &seen.kind)
@@ -141,7 +143,7 @@ fn has(members: &[Member], member: &Member) -> bool {
     members.iter().any(|it| it.name == member.name)
 }
 
-/// What is left of a name in any case that `rename_all` could give it.
+/// The letters of a name, without the case and the separators that `rename_all` can change.
 pub(crate) fn letters(name: &str) -> impl Iterator<Item = u8> {
     let kept = name.bytes().enumerate().filter(|(at, byte)| *at == 0 || !b"_-".contains(byte));
     kept.map(|(_, byte)| byte.to_ascii_lowercase())

@@ -57,8 +57,8 @@ pub(super) fn has_trailing_zero(text: &str) -> bool {
     text.ends_with('0') && text.contains('.') && plain(text).is_some()
 }
 
-/// Whether a decimal that arrived as a float can be trusted. Every 15-digit number has a float of
-/// its own; longer ones share.
+/// Whether a decimal that arrived as a float still has its exact digits. Every 15-digit number has
+/// a float of its own, but longer numbers can round to the same float.
 pub(super) fn survives_a_float(canonical: &str) -> bool {
     canonical.trim_start_matches(['-', '0', '.']).bytes().filter(u8::is_ascii_digit).count() <= 15
 }

@@ -17,7 +17,8 @@ const LIMIT: usize = 1024;
 /// How the JSON text of a redacted value starts.
 pub(crate) const REDACTED: &str = "\"redacted:";
 
-/// Fields that are too long to keep whole, or partly redacted. A replay may never need them.
+/// The stored text of fields that are too long to keep whole, or are partly redacted. It is made on
+/// first use, because a replay may never need it.
 #[derive(Clone)]
 pub(super) struct Abridgement {
     redacted: Vec<String>,

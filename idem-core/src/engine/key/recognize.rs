@@ -28,8 +28,8 @@ impl Speaker {
         Self { name, is_decimal: is_decimal(name), needs_drop: std::mem::needs_drop::<T>() }
     }
 
-    /// Whether its text could be a decimal's, passed on by a wrapper that serde does not show. Such
-    /// a wrapper has nothing to drop, unlike one of a `String`.
+    /// Whether the type may be a wrapper that passes on a decimal's text, unseen by serde. Such a
+    /// wrapper has nothing to drop, unlike a wrapper of a `String`.
     pub(super) fn may_hide_a_decimal(self) -> bool {
         let path = pointee(self.name).trim_end_matches('>');
         let is_text =
@@ -121,7 +121,7 @@ pub(super) fn last_segment(path: &str) -> &str {
 
 #[inline]
 fn is_decimal(name: &str) -> bool {
-    // The first test is made at compile time, and clears nearly every type.
+    // The first test is made at compile time, and rules out nearly every type.
     matches!(name.as_bytes(), [.., b'l' | b'>'])
         && name.trim_end_matches('>').ends_with("Decimal")
         && ["rust_decimal::", "bigdecimal::"].iter().any(|root| pointee(name).starts_with(root))

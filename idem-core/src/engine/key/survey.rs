@@ -11,15 +11,16 @@ use super::canonical::Unencodable;
 use super::form::{BUILD, Form, Kind, Member, Presence};
 use super::recognize::{self, JSON_NUMBER, Ordering, SERIALIZE_WITH, Speaker};
 
-/// A recursive type has no end of paths. Past this many forms, the rest go unnoticed.
+/// The limit on forms, because a recursive type has infinitely many paths. Any more are ignored.
 pub(crate) const MAX_FORMS: usize = 256;
 
-/// The items of a longer tuple, which is an array, share one path.
+/// A tuple longer than this is taken for an array, whose items share one path.
 const LONGEST_TUPLE: usize = 16;
 
 type Seen = Result<Presence, Unencodable>;
 
-/// It is only given values that the key's encoder has accepted, so their depth is bounded.
+/// The forms of one key. A survey is given only values that the key's encoder has accepted, so
+/// their depth is bounded.
 #[derive(Default)]
 pub(crate) struct Survey {
     pub(crate) forms: Vec<Form>,
@@ -35,7 +36,7 @@ impl Survey {
         Self { generic: instance.contains('<').then_some((instance, declared)), ..Self::default() }
     }
 
-    /// Whether the type is a generic argument of the function, which another call may give otherwise.
+    /// Whether `ty` is a generic argument of the function, and so may differ between calls.
     fn is_generic(&self, ty: &str) -> bool {
         let is_argument = |name: &str| {
             let is_whole = |(at, _)| {
@@ -65,7 +66,7 @@ impl Survey {
     fn value<T: Serialize + ?Sized>(&mut self, value: &T) -> Seen {
         let speaker = Speaker::of::<T>();
         let ty = recognize::pointee(speaker.name);
-        // JSON has any form at all, and serde's copy of a flattened enum has lost its types.
+        // A JSON value can have any form, and serde's copy of a flattened enum has lost its types.
         if ty.starts_with("serde_json::") || speaker.is_buffered() || self.is_generic(ty) {
             return Ok(Presence::Always);
         }
@@ -74,7 +75,7 @@ impl Survey {
     }
 }
 
-/// One value, which is about to say how it is written.
+/// The serializer that notes the form of one value.
 struct Part<'a> {
     survey: &'a mut Survey,
     ty: &'static str,
@@ -279,14 +280,15 @@ struct Compound<'a> {
     parent: usize,
     /// The position of the next item of a tuple.
     index: Option<usize>,
-    /// Only a struct has these.
+    /// The members so far. It is `None` for a list, a set or a map.
     members: Option<Vec<Member>>,
     /// The bytes that the members take, if all are known.
     used: Option<usize>,
 }
 
 impl Compound<'_> {
-    /// Keeps what follows apart from the contents of other variants.
+    /// Adds the variant's name to the path, to keep its contents apart from those of other
+    /// variants.
     fn label(&mut self, variant: &str) {
         self.part.survey.path.extend(["(", variant, ")"]);
     }
@@ -315,7 +317,7 @@ impl Compound<'_> {
             return Ok(());
         }
         let mut presence = Presence::Always;
-        // That is how serde writes an internally tagged enum. Any other `str` is a caller's data.
+        // serde writes an internal tag as a literal `str`. Any other `str` is the caller's data.
         let is_internal_tag = ty == type_name::<str>() && is_literal(value);
         if !is_internal_tag {
             presence = self.part.survey.below([".", &name], value)?;
@@ -349,8 +351,8 @@ impl Compound<'_> {
     }
 }
 
-/// Whether `value` is a literal of the program. Those lie shortly before its mutable statics, and no
-/// heap or stack does.
+/// Whether `value` is a literal of the program, judged by its address. Literals lie shortly before
+/// the program's mutable statics, and the heap and the stacks do not.
 fn is_literal<T: ?Sized>(value: &T) -> bool {
     const LARGEST_PROGRAM: usize = 1 << 30;
     let statics = ptr::from_ref(&BUILD).addr();

@@ -211,7 +211,8 @@ impl Call {
         match (applied, op.write) {
             (Applied::Found(row), _) => self.found(row, now),
             (Applied::Deferred(bytes), _) => Ok(Step::Deferred(bytes)),
-            // An unsure call may be meeting the lock of its own earlier write.
+            // A call whose reservation got no reply may be meeting the lock of that very write, so
+            // only other calls wait.
             (Applied::Locked, _) if self.can_share_a_reply() => Ok(Step::Wait),
             (Applied::Locked, _) => {
                 Err(StoreError::busy("a transaction that has not committed holds the key"))
@@ -277,7 +278,8 @@ impl Call {
             other => other,
         };
 
-        // The key has moved on, so a reservation that is still on its way can no longer land.
+        // The key does not hold this call's reservation, so the call decides afresh from the
+        // record.
         (self.unsure, self.held) = (false, None);
         self.expected = record.as_ref().map(Record::version);
         self.phase = Phase::Reading;

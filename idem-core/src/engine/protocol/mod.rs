@@ -98,9 +98,10 @@ pub(crate) struct Leasing {
 /// How an attempt ended.
 #[derive(Clone)]
 pub(crate) enum Ending {
-    /// With [`Stage::Completed`] or [`Stage::Recovered`].
+    /// The effect happened. The stage is [`Stage::Completed`] or [`Stage::Recovered`].
     Done(Stage, Value),
-    /// With [`Stage::Failed`], [`Stage::Panicked`] or [`Stage::Dropped`].
+    /// The body may have acted. The stage is [`Stage::Failed`], [`Stage::Panicked`] or
+    /// [`Stage::Dropped`].
     Doubt(Stage),
     /// The body failed, and did nothing.
     Released,
@@ -120,7 +121,7 @@ pub(crate) fn token() -> u64 {
 }
 
 /// A non-zero number that costs no system call, for a store that only this process can reach. A
-/// copy of the process has a copy of that store too, so the two cannot meet in a fence.
+/// fork has its own copy of that store, so it does no harm if both draw the same token.
 fn local_token() -> u64 {
     /// Adding this odd number changes every bit soon, and repeats only after 2^64 steps.
     const STEP: u64 = 0x9e37_79b9_7f4a_7c15;

@@ -138,7 +138,8 @@ pub(crate) struct Draft {
 }
 
 impl Draft {
-    /// `now` matters only to a done record whose completion was an earlier write.
+    /// Encodes `parts`. `now` is used only to work out how much `ttl` is left to a record that an
+    /// earlier write completed.
     #[inline]
     pub(super) fn of(parts: Parts<'_>, now: Millis) -> Self {
         let mut parts = parts;
@@ -147,7 +148,8 @@ impl Draft {
             head.encoding = Encoding::Absent;
             (parts.fields, parts.value) = (b"{}", b"");
             if head.stage.is_done() {
-                // A short value can be guessed from its hash, and no call can replay or run now.
+                // The hashes go too, because a short value can be guessed from its hash, and no
+                // call can replay or run now.
                 parts.checks = b"";
             }
         }
@@ -197,7 +199,7 @@ pub(super) fn reserve(
     // A reopened key has a history, and no attempt yet.
     parts.head.started = if old.head.attempts == 0 { AT_WRITE } else { old.head.started };
     if old.head.stage.is_unsettled() {
-        // The call that is in doubt remains the one that others are compared with.
+        // Later calls are still compared with the call that left the doubt.
         (parts.checks, parts.head.origin) = (old.checks, old.head.origin);
         parts.head.erased = old.head.erased;
     }
@@ -275,8 +277,9 @@ fn has_a_past(record: &Record) -> bool {
     stage.is_unsettled() || stage == Stage::Cleared
 }
 
-/// An effect without a `ttl` happens once, so it needs no generation, and its provider key is the
-/// same even if the store forgets it.
+/// Returns the generation of a reservation that replaces `prior`. An effect without a `ttl` happens
+/// once, so it starts in generation 0, and its provider key stays the same even if the store
+/// forgets it.
 #[inline]
 fn generation(prior: Option<&Record>, request: &Request, token: u64) -> u64 {
     match (prior.map(Record::head), request.generation) {

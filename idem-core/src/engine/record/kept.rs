@@ -13,7 +13,7 @@ const MAX_ERROR: usize = 1024;
 
 #[derive(Clone, Default)]
 pub(crate) struct Kept {
-    /// How often a reconciler has tried to settle it, and when it last did.
+    /// How often a reconciler has tried to settle the doubt, and when it last did.
     pub(crate) tries: u32,
     pub(crate) tried_at: Millis,
     pub(crate) arguments: Option<Arguments>,

@@ -62,7 +62,7 @@ impl FromStr for State {
 #[derive(Clone)]
 pub struct Record(Box<Inner>);
 
-/// Boxed, because a record is passed along many more times than it is made.
+/// A record's contents. They are boxed, because a record is moved far more often than it is made.
 #[derive(Clone)]
 struct Inner {
     key: KeyHash,

@@ -34,9 +34,9 @@ pub(super) enum Mode {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Build {
     Old,
-    /// It has renamed the key's field, and says so with `was`.
+    /// This build has renamed the key's field, and says so with `was`.
     New,
-    /// It has renamed the key's field, and nothing stops it.
+    /// This build has renamed the key's field without `was`, and no catalogue refuses it.
     Careless,
 }
 

@@ -46,7 +46,7 @@ pub(super) fn check(encoding: Encoding, stored: &[u8], again: &Value) -> Result<
     }
 }
 
-/// Whether two encodings have the same bytes, in any order, as those of one hash map do.
+/// Whether two encodings have the same bytes in any order, as two encodings of one hash map do.
 #[inline]
 pub(crate) fn are_alike(a: &[u8], b: &[u8]) -> bool {
     a == b || a.len() == b.len() && histogram(a) == histogram(b)

@@ -149,7 +149,7 @@ pub(crate) fn read<T: Serialize + DeserializeOwned>(
 /// A stored value as JSON text, for an operator who does not have its Rust type.
 pub(crate) fn to_json(encoding: Encoding, bytes: &[u8]) -> Result<String, String> {
     match encoding.fault(bytes) {
-        // What there is of a partial value may help to correct it.
+        // A partial value is shown, because it may help an operator to correct the record.
         Some(fault) if encoding != Encoding::Partial || bytes.is_empty() => Err(fault.into()),
         _ => Tree::parse(encoding, bytes).map(|(tree, _)| tree.to_string()),
     }

@@ -1,4 +1,5 @@
-//! What MessagePack does not say about a value. It is stored after the value, if there is any.
+//! Notes on what MessagePack cannot say about a value. They follow the value, unless they are
+//! empty.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{Display, Error};

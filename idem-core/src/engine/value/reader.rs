@@ -19,8 +19,8 @@ static KEEPS_DIGITS: LazyLock<bool> = LazyLock::new(|| {
     "0.10".parse::<serde_json::Number>().is_ok_and(|number| number.to_string() == "0.10")
 });
 
-/// A type does not say how it wants a number or a value such as `Some(None)`, so each way is tried,
-/// the most literal first.
+/// Deserializes `tree`. A type does not say how it wants a number or a value such as `Some(None)`,
+/// so each way is tried, the most literal first.
 pub(super) fn read<T: Serialize + DeserializeOwned>(
     tree: &Tree,
     notes: &Notes,
@@ -79,7 +79,8 @@ impl<'de> IntoDeserializer<'de, Error> for Reader<'de> {
     }
 }
 
-/// For a type that asks for a scalar by name, and so can have it parsed from JSON's text.
+/// Defines the methods by which a type asks for one kind of scalar. They can parse it from the text
+/// of a JSON number or key.
 macro_rules! parsed {
     ($($method:ident => $visit:ident $(or $from_bytes:path)?,)*) => {$(
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {

@@ -47,7 +47,7 @@ impl Tree {
         Ok((tree, notes))
     }
 
-    /// Goes through raw text, because `serde_json` would round a long number.
+    /// Builds the tree from raw text, because `serde_json` would round a long number.
     fn from_json(json: &RawValue, depth: usize) -> Option<Self> {
         let text = json.get();
         let child = |json| Self::from_json(json, depth.checked_sub(1)?);

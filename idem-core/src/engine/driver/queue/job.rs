@@ -19,7 +19,7 @@ pub(super) enum Place {
     Ready,
     /// In a batch that the store has not answered.
     Sent,
-    /// Until this time.
+    /// Waiting until this time to poll the key or to retry.
     Asleep(Millis, Sleeper),
     /// Its body is running.
     Idle,
@@ -38,7 +38,7 @@ pub(super) struct Job {
     pub(super) reply: Option<Sender<Answer>>,
     /// When the caller stops waiting for the store.
     pub(super) deadline: Millis,
-    /// How far the store's progress can put the deadline off.
+    /// The latest time to which the store's progress can extend `deadline`.
     last_deadline: Millis,
     /// The call's own deadline, after which it will not start its body.
     cutoff: Millis,
@@ -94,13 +94,14 @@ impl Job {
         }
     }
 
-    /// Gives the store its full time again, from `now`.
+    /// Restarts the caller's timeout from `now`, and forgets earlier failures.
     pub(super) fn restart_clock(&mut self, now: Millis) {
         (self.deadline, self.last_deadline) = (now + TIMEOUT, now + LONGEST_WAIT);
         (self.failures, self.last_error) = (0, None);
     }
 
-    /// Waiting for a turn at a store that is answering others is not a timeout.
+    /// Extends the deadline while the store is answering other jobs, unless this job has met a
+    /// failure. `progress` is when the store last answered.
     pub(super) fn credit(&mut self, progress: Option<Millis>) {
         if let Some(progress) = progress.filter(|_| self.failures == 0) {
             self.deadline = self.deadline.max(self.last_deadline.min(progress + TIMEOUT));

@@ -14,11 +14,13 @@ const SAMPLES: usize = 4;
 
 #[derive(Default)]
 pub(super) struct Lanes {
-    /// Endings, renewals and confirmations. They go first, because their bodies cannot be refused.
+    /// Endings, renewals and confirmations. They go first, because their calls may hold a key
+    /// already, and so cannot be refused.
     pub(super) urgent: VecDeque<JobId>,
     /// Calls that have yet to be given their key.
     pub(super) fresh: VecDeque<JobId>,
-    /// Large values, in either direction. They have one batch in flight, so that small calls pass.
+    /// Jobs that send or receive a large value. Only one batch of them is in flight at a time, so
+    /// that small calls can pass.
     pub(super) heavy: VecDeque<JobId>,
     /// Each key that is in flight, with the jobs that wait for that operation to end.
     pub(super) busy: HashMap<KeyHash, Vec<JobId>>,
@@ -46,7 +48,7 @@ impl Lanes {
         self.lane(job).push_back(id);
     }
 
-    /// For a job that has had its turn, and was not served.
+    /// Puts a job at the front of its lane, as when it has had its turn and was not served.
     pub(super) fn push_front(&mut self, id: JobId, job: &Job) {
         self.lane(job).push_front(id);
     }

@@ -50,7 +50,7 @@ pub(crate) struct Queue {
     sleepers: BTreeSet<(KeyHash, Sleeper, JobId)>,
     flushes: Vec<Flush>,
     pub(super) identity: Identity,
-    /// Whoever opened the store, until its identity has been asked for.
+    /// The caller that opened the store, which waits until the first batch has returned.
     opener: Option<Sender<Answer>>,
     /// When the store last answered a batch, unless it has failed a whole one since.
     progress: Option<Millis>,
@@ -111,7 +111,7 @@ impl Queue {
         Some(self.jobs.get(self.holders.get(&key)?)?.call.token())
     }
 
-    /// Takes on a call. This is the only thing that a full queue refuses.
+    /// Adds a call to the queue. A full queue refuses new calls, but never an ending or a renewal.
     pub(super) fn submit(
         &mut self,
         mut call: Box<Call>,
@@ -132,7 +132,8 @@ impl Queue {
         if self.replays_in_a_row >= RETRY_STORM {
             call.read_first();
         }
-        // A retry must not overtake the ending that it is about.
+        // An ending of this key that is waiting to be retried goes first, so that the new call sees
+        // it.
         self.wake_up_to(call.request().key.hash(), Sleeper::Ending);
         let (id, job) = (self.next_id, Job::new(call, patience, reply, now));
         self.next_id += 1;

@@ -9,8 +9,8 @@ use crate::engine::time::Millis;
 use crate::engine::value::GIVEN_UP;
 use crate::store::{Applied, Op, Reply, StoreError, Verdict};
 
-/// How many failures of unknown effect a caller sits through. The first is often just a connection
-/// that went stale.
+/// After this many failures of unknown effect, the caller gets the error. The first is often just a
+/// connection that went stale.
 const TRIES: u32 = 3;
 
 type Replied = Result<Reply, StoreError>;
@@ -75,7 +75,8 @@ impl Queue {
         self.answer_flushes(now);
     }
 
-    /// A store may say that it is lost. Or a key that a live lease holds may turn out to have no row.
+    /// Returns the cause if the replies show that the store has lost records: either the store says
+    /// so, or a key that a live lease holds has no row.
     fn evidence_of_loss(&self, batch: &Batch, replies: &[Replied]) -> Option<StoreError> {
         batch.ops.iter().zip(replies).find_map(|(op, reply)| {
             let reply = match reply {
@@ -92,7 +93,8 @@ impl Queue {
         })
     }
 
-    /// A reservation counts only if the same batch showed that the store is the one it was.
+    /// Turns a successful reservation into an error, unless the same batch showed that the store
+    /// has lost no records.
     fn vouch(&self, id: JobId, reply: Replied, trust: &Result<(), StoreError>) -> Replied {
         let is_reserving = || self.jobs.get(&id).is_some_and(|job| job.call.is_reserving());
         match (&reply, trust) {
@@ -104,7 +106,8 @@ impl Queue {
         }
     }
 
-    /// Jobs that must go again at once, ahead of the rest, are added to `requeued`.
+    /// Gives a reply to a job's call, and acts on the next step. A job that must be sent again at
+    /// once, ahead of the rest, is added to `requeued`.
     fn advance(
         &mut self,
         id: JobId,

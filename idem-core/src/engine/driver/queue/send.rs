@@ -19,7 +19,7 @@ const BACKLOG: Millis = 4_000;
 
 /// Operations on distinct keys, to apply together.
 pub(crate) struct Batch {
-    /// Those of the probes, then one for each job.
+    /// The operations that check the store's identity, and then one for each job.
     pub(crate) ops: Vec<Op>,
     pub(super) probes: Probes,
     /// For each job, the jobs for the same key that share its reply.
@@ -44,7 +44,8 @@ impl Queue {
         self.lanes.in_flight < self.identity.most_in_flight().min(self.limits.batches_in_flight)
     }
 
-    /// What is ready, with no waiting for more, and no key that is in flight already.
+    /// Takes a batch of the jobs that are ready, without waiting for more. It leaves out any key
+    /// that is in flight already.
     pub(crate) fn take_batch(&mut self, now: Millis) -> Option<Batch> {
         if !self.has_room() {
             return None;
@@ -132,7 +133,7 @@ impl Queue {
         while let Some(&(_, id)) = self.alarms.first().filter(|(due, _)| *due <= now) {
             self.make_ready(id);
         }
-        // Every lease is renewed on one beat, so renewals travel in batches and need no timers.
+        // All leases are renewed at the same time, so renewals share batches and need no timers.
         if now >= self.next_renewal {
             self.next_renewal = now + self.renew_every;
             for (id, job) in self.jobs.iter_mut().filter(|(_, job)| job.place == Place::Idle) {

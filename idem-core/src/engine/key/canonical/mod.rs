@@ -105,9 +105,10 @@ pub(crate) struct Encoder {
     depth: u8,
     speaker: Speaker,
     wrote_none: bool,
-    /// Until a string has needed one, names sort as they are written.
+    /// Whether any string has needed an escape. Until then, names are sorted without unescaping.
     has_escapes: bool,
-    /// A key must be JSON that any language can recompute. Text that is only compared need not be.
+    /// Whether this is a key, which must be JSON that any language can recompute. Text that is only
+    /// compared need not be.
     strict: bool,
     /// Whether any struct has been written.
     has_members: bool,
@@ -169,7 +170,7 @@ impl Encoder {
         self.out.push(b'"');
     }
 
-    /// Only for strings and integers, whose JSON text is canonical already.
+    /// Writes a string or an integer. Only for those is the text from `serde_json` canonical.
     #[inline]
     fn json<T: Serialize + ?Sized>(&mut self, scalar: &T) {
         serde_json::to_writer(&mut self.out, scalar).expect("a Vec takes any scalar");
@@ -203,7 +204,7 @@ impl Encoder {
         start
     }
 
-    /// The same, for a name with nothing to escape.
+    /// Like `name`, for a name that has nothing to escape.
     #[inline]
     pub(crate) fn identifier(&mut self, name: &str) -> usize {
         let start = self.out.len();
@@ -300,7 +301,7 @@ impl Encoder {
     }
 }
 
-/// Says whether the members were in order already.
+/// Sorts `members`, and returns whether they were in order already. Fails if two have one name.
 fn sort(
     members: &mut [Member],
     order: impl Fn(&Member, &Member) -> Ordering,

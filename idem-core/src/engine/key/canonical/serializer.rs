@@ -12,7 +12,8 @@ use crate::engine::key::recognize::{self, Ordering, Speaker};
 
 type Written = Result<(), Unencodable>;
 
-/// Keeps `Some(None)` apart from `None`. It wraps itself too, so that no value can pose as it.
+/// The wrapper that keeps `Some(None)` apart from `None`. A `Some` of a value that starts with this
+/// text is wrapped too, so that no value can be mistaken for the wrapper.
 const SOME: &[u8] = br#"{"$some":"#;
 
 impl Encoder {

@@ -21,10 +21,11 @@ use serde::{Serialize, Serializer};
 use super::{Encoder, Unencodable};
 use crate::engine::key::{form, recognize};
 
-/// A recursive type has no end of paths. Past this many, a member stays in its parent's text.
+/// The limit on columns, because a recursive type has infinitely many paths. Past it, a member
+/// stays in its parent's text.
 const MAX_COLUMNS: usize = 256;
 
-/// What the attribute says about one part of an argument. Where several hold, the first does.
+/// What the attribute says about one part of an argument. If several apply, the first listed wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Use {
     /// It is in `skip`, and is not compared.
@@ -41,14 +42,14 @@ pub enum Use {
 #[derive(Clone, Copy, Debug)]
 pub struct Exemption {
     pub(crate) path: &'static str,
-    /// Its address and its size, which find it whatever serde renames it to.
+    /// The part's address and size, which identify it even if serde renames it.
     place: (usize, usize),
     usage: Use,
 }
 
 impl Exemption {
-    /// `part` points to the value at `path`. It is no reference, because a member of a packed struct
-    /// can have none.
+    /// `part` points to the value at `path`. It is a raw pointer, because a member of a packed
+    /// struct cannot be borrowed.
     pub fn new<T>(usage: Use, path: &'static str, part: *const T) -> Self {
         Self { path, place: (part.addr(), size_of::<T>()), usage }
     }
@@ -78,7 +79,7 @@ fn stands_in<T: ?Sized>() -> bool {
         || type_name::<T>().contains(recognize::SERIALIZE_WITH)
 }
 
-/// What is left of a path in any case that `rename_all` could give it.
+/// The letters of a path, without the case and the separators that `rename_all` can change.
 fn letters(path: &str) -> impl Iterator<Item = u8> {
     path.split('.').flat_map(|name| form::letters(name).chain(*b"."))
 }
@@ -224,7 +225,7 @@ impl Encoder {
         Ok(is_moved)
     }
 
-    /// Marks the member that was just split off.
+    /// Marks the member that was just split off as belonging to a struct with `flatten`.
     pub(super) fn note_flattened(&mut self, name: &str) {
         let split = self.splitter();
         if let Some(column) = split.by_path.get(&format!("{}.{name}", split.path)) {
