@@ -68,7 +68,7 @@ fn is_open(status: &TransactionManagerStatus) -> bool {
     matches!(status.transaction_depth(), Ok(Some(_)))
 }
 
-/// Diesel keeps this prepared, as it does its own statements. It would prepare a `sql_query` each time.
+/// A statement that Diesel keeps prepared. Diesel would prepare a `sql_query` afresh each time.
 struct Cached<'a>(&'a Statement<'a>);
 
 impl QueryFragment<Pg> for Cached<'_> {

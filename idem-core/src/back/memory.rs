@@ -13,14 +13,14 @@ use crate::store::{
 
 type Millis = u64;
 
-/// What an entry adds to a row's data.
+/// How many bytes an entry has after its row's data.
 const TRAILER: usize = 65;
 
 /// One shard for each first byte of a key. A sweep locks one at a time, so it is short, and most
 /// callers never meet it.
 const SHARDS: usize = 256;
 
-/// Clones share their rows.
+/// The memory store. Its clones share the same rows.
 #[derive(Clone)]
 pub(crate) struct Memory(Arc<Shared>);
 
@@ -31,7 +31,7 @@ struct Shared {
     secret: u64,
 }
 
-/// On a cache line of its own, so that writing it does not slow the readers of its neighbours.
+/// Puts a value on its own cache line, so that writing it does not slow readers of its neighbours.
 #[repr(align(64))]
 struct Alone<T>(T);
 
@@ -39,15 +39,15 @@ struct Shard {
     entries: HashTable<Entry>,
     /// No row expires before this.
     next_expiry: Millis,
-    /// Sweeping whenever the shard has doubled keeps memory level however fast rows expire, and
-    /// spreads the cost of a sweep over as many inserts.
+    /// The size at which the shard is next swept. Sweeping whenever it has doubled keeps memory
+    /// level however fast rows expire, and spreads the cost of a sweep over as many inserts.
     sweep_at: usize,
     /// How many of its rows are unsettled, so that a scan for those can pass over the rest.
     unsettled: usize,
 }
 
 /// A row's data, then its key, its version, when it was written and expires, and whether it is
-/// unsettled. As one allocation it keeps the table small, and a lookup in a large store misses the cache once less.
+/// unsettled. One allocation keeps the table small, and saves a lookup one cache miss.
 struct Entry(Box<[u8]>);
 
 impl Entry {
@@ -183,7 +183,7 @@ impl Memory {
         Ok(())
     }
 
-    /// A page ends with the first shard that has a row for it.
+    /// Returns one page, which holds the matching rows of the next shard that has any.
     pub(crate) fn scan_at(&self, scan: &Scan, now: Millis) -> Page {
         let first = scan.cursor.iter().flatten().next().copied().unwrap_or(0);
         for index in first..=u8::MAX {
@@ -225,7 +225,8 @@ impl Memory {
         self.0.shards[usize::from(index)].0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Keys are hashes already. One secret multiplication stops a caller from choosing their buckets.
+    /// The table's hash of a key. Keys are hashes already, so one multiplication by a secret is
+    /// enough to stop a caller from choosing their buckets.
     fn spread(&self, key: KeyHash) -> u64 {
         let tail = u64::from_be_bytes(key.as_bytes().as_chunks().0[3]);
         self.0.secret.wrapping_mul(tail).rotate_left(32)

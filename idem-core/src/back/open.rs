@@ -87,7 +87,7 @@ pub(super) fn block_on<T: Send>(
     ended.unwrap_or_else(|cause| std::panic::resume_unwind(cause))
 }
 
-/// Each scheme, with the feature that serves it.
+/// Returns the feature that serves `scheme`.
 fn feature(scheme: &str) -> Option<&'static str> {
     let (base, topology) = scheme.split_once('+').unwrap_or((scheme, ""));
     match (base, topology) {

@@ -46,7 +46,8 @@ pub(super) struct Pool<C: Connector> {
 }
 
 struct Slot<T> {
-    /// It stays locked while a connection is being opened or closed, so a slot never has two.
+    /// The slot's connection. It stays locked while one is opened or closed, so a slot never has
+    /// two.
     connection: Arc<Mutex<Option<Arc<T>>>>,
     load: AtomicUsize,
     uses: Arc<AtomicUsize>,
@@ -85,7 +86,7 @@ impl<C: Connector> Pool<C> {
         let _lease = Lease(&slot.load);
         let connection = match self.connection(at).await {
             Ok(connection) => connection,
-            // The server may have no room for another.
+            // The server may have no room for another connection, so share one that is open.
             Err(error) => self.any_that_pipelines().ok_or(error)?,
         };
         let patience = TIMEOUT + Duration::from_micros(bytes as u64);
@@ -137,7 +138,8 @@ impl<C: Connector> Pool<C> {
         open.find(|connection| C::pipelines(connection) && !C::is_closed(connection))
     }
 
-    /// Closes a connection whose state is unknown, and keeps its slot until the server has let go.
+    /// Closes a connection whose state is unknown. Its slot stays locked until the closing has
+    /// ended.
     fn retire(&self, connection: Arc<C::Connection>) {
         let places = self.slots.each_ref().map(|slot| slot.connection.clone().try_lock_owned());
         let is_its_place = |held: &Option<Arc<_>>| {

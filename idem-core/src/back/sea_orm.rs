@@ -79,7 +79,8 @@ impl<T> Drop for Unstoppable<'_, T> {
         // The task may have used up its budget, and would then never be woken.
         let mut statement = unconstrained(statement);
         let mut finish = || drop(pollster::block_on(&mut statement));
-        // In a `LocalSet`, `block_in_place` panics. That thread is no worker, so it may simply block.
+        // In a `LocalSet`, `block_in_place` panics. That thread is not one of the runtime's
+        // workers, so it may simply block.
         if catch_unwind(AssertUnwindSafe(|| block_in_place(&mut finish))).is_err() {
             finish();
         }
@@ -108,13 +109,15 @@ async fn script(
             send(sql).await?;
             let opened = send(&format!("DECLARE {name} {TRIPWIRE}")).await;
             if opened.is_err() {
-                // An earlier call's cursor is in the way. An aborted transaction would seem to commit.
+                // An earlier call's cursor is in the way. Undo the error, because the commit of an
+                // aborted transaction would seem to succeed.
                 drop(send(&format!("ROLLBACK TO {sql}; RELEASE {sql}")).await);
             }
             opened
         }
         Role::Keep if has_tripwire => send(&format!("CLOSE {name}; {sql}")).await,
-        // The error may be that of a statement which was dropped, and then the undo was never sent.
+        // The undo is tried twice. The first error may belong to a statement that was dropped, and
+        // then the undo was never sent.
         Role::Undo => send(sql).or_else(|_| send(sql)).await,
         _ => send(sql).await,
     }

@@ -56,7 +56,7 @@ pub(super) fn check_schema(found: i32) -> Result<(), StoreError> {
 
 /// Halves a batch that the database refuses, until the bad operation fails alone.
 pub(super) struct Bisection {
-    /// The parts still to send, the first last.
+    /// The parts still to send, as a stack: the next one is last.
     parts: Vec<Range<usize>>,
     pub(super) replies: Vec<Result<Reply, StoreError>>,
 }
@@ -78,7 +78,8 @@ impl Bisection {
         self.replies.extend(replies.into_iter().map(Ok));
     }
 
-    /// `part` was refused, for a reason that may lie in one of its rows.
+    /// Halves `part`, which was refused for a reason that may lie in one of its rows. A part of one
+    /// operation fails with `error`.
     pub(super) fn split(&mut self, part: Range<usize>, error: StoreError) {
         let middle = part.start + part.len() / 2;
         if middle == part.start {
@@ -88,7 +89,7 @@ impl Bisection {
         }
     }
 
-    /// `part` failed for a reason that would fail the rest too.
+    /// Fails `part` and every later part with `error`, whose cause would fail them all.
     pub(super) fn abandon(&mut self, part: &Range<usize>, error: &StoreError) {
         let end = self.parts.drain(..).next().map_or(part.end, |last| last.end);
         self.replies.resize(end, Err(error.clone()));

@@ -23,7 +23,7 @@ pub(super) enum Verify {
     IssuerAndHost,
 }
 
-/// Each file is a path, or PEM text.
+/// A URL's TLS settings. Each certificate or key is given as a path, or as PEM text.
 #[derive(Default)]
 pub(super) struct Tls {
     pub(super) verify: Verify,

@@ -28,7 +28,8 @@ impl ServerUrl {
         let rest = rest.strip_prefix("//").ok_or_else(|| malformed("it has no `//`"))?;
         let (location, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (authority, path) = location.split_once('/').unwrap_or((location, ""));
-        // Such a password can still parse, as a port and a path, which later messages would quote.
+        // A password with such a character can still parse, as a port and a path, which later
+        // messages would quote.
         if rest.contains('#') || path.contains('@') {
             return Err(malformed("it has a `#`, or an `@` in its path"));
         }

@@ -12,7 +12,7 @@ use crate::KeyHash;
 use crate::back::sql::SCHEMA;
 use crate::store::{Applied, Op, Reply, Row, StoreError, Write};
 
-/// Nothing was written, and the row was not read.
+/// Marks an update that was not made, and whose row has not been read yet.
 pub(super) const UNREAD: Applied = Applied::Deferred(0);
 
 type Writes<'a> = Vec<(&'a KeyHash, &'a Write)>;
@@ -159,7 +159,7 @@ fn is_update(op: &Op) -> bool {
     op.write.as_ref().is_some_and(|write| write.expected.is_some())
 }
 
-/// What [`found`] reads.
+/// The columns to select, in the order that [`found`] reads them.
 pub(super) fn columns(allowance: usize) -> String {
     format!(
         "key_hash, version, written_at, IF(LENGTH(data) <= {allowance}, data, NULL), LENGTH(data)"

@@ -58,7 +58,7 @@ impl Settings {
                 ("ssl-ca" | "sslca" | "sslrootcert", _) => tls.roots = Some(value),
                 ("ssl-cert" | "sslcert", _) => tls.certificate = Some(value),
                 ("ssl-key" | "sslkey", _) => tls.key = Some(value),
-                // These are sqlx's, and say nothing of idem's own connections.
+                // These parameters are for sqlx. They are ignored, so that one URL can serve both.
                 ("charset" | "collation" | "timezone" | "statement-cache-capacity", _) => {}
                 _ => return Err(bad_parameter(&name, PARAMETERS)),
             }

@@ -15,16 +15,16 @@ use crate::back::pool::{Connector, TIMEOUT};
 use crate::store::{StoreError, Verdict};
 use crate::tx::SqlError;
 
-/// `READ COMMITTED` locks no gaps. A second is the shortest wait for a row that MySQL allows.
-/// A lock on the whole table must fail before the client gives up on the connection. The rest undo
-/// defaults that would change what a statement means.
+/// The settings of each connection. `READ COMMITTED` locks no gaps. A second is the shortest wait
+/// for a row that MySQL allows. A wait for the whole table must fail before the client gives up on
+/// the connection. The rest undo defaults that would change what a statement means.
 const SESSION: &str = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED;
     SET SESSION sql_mode = 'STRICT_TRANS_TABLES,NO_ENGINE_SUBSTITUTION';
     SET SESSION innodb_lock_wait_timeout = 1, lock_wait_timeout = 2, wait_timeout = 300,
         autocommit = 1, completion_type = 0, sql_safe_updates = 0, group_concat_max_len = 4096,
         sql_select_limit = 18446744073709551615";
 
-/// What goes before a script that is sent behind another.
+/// The prefix of a script that is pipelined behind another, which may fail and leave work open.
 pub(super) const ROLLBACK_FIRST: &str = "ROLLBACK; ";
 
 pub(super) struct Server {
@@ -34,7 +34,7 @@ pub(super) struct Server {
 }
 
 pub(super) struct Connection {
-    /// It is taken out while a script is sent, so that nothing can follow half of one.
+    /// The halves are taken out while a script is sent, so that nothing can follow a half-sent one.
     halves: Mutex<Option<Halves>>,
     /// How many scripts are in flight, or have failed and are not rolled back yet.
     unsettled: AtomicUsize,
@@ -50,9 +50,9 @@ struct Halves {
 /// Why a script failed.
 pub(super) struct Failure {
     pub(super) error: StoreError,
-    /// The server's number for it.
+    /// The server's error number.
     pub(super) number: Option<u16>,
-    /// How many results came before it.
+    /// How many results the script returned before it failed.
     pub(super) results: usize,
 }
 
@@ -136,7 +136,8 @@ fn passed_on(receiver: Wire) -> oneshot::Receiver<Wire> {
 impl Connection {
     /// Runs a script in one round trip, and rolls back if it fails.
     pub(super) async fn run(&self, script: &str) -> Result<Results, Failure> {
-        // If the script ahead fails, this one's `START TRANSACTION` would commit what that has left.
+        // If the script ahead fails, this script's `START TRANSACTION` would commit its partial
+        // work.
         let first = if self.unsettled.fetch_add(1, Relaxed) > 0 { ROLLBACK_FIRST } else { "" };
         let mut results = Vec::new();
         let result = match self.exchange(&[first, script], &mut results).await {
@@ -191,8 +192,9 @@ pub(super) async fn connect(settings: &Settings, slot: Option<&str>) -> Result<W
     })
 }
 
-/// Ends the slot's last connection, if the server still has it. One that is waiting for a replica
-/// never notices a closed socket. Its id would not do, since after a restart that is someone else's.
+/// Takes the slot's lock on the server, and kills the slot's previous connection if that still
+/// holds it. A connection that is waiting for a replica never notices a closed socket. The lock
+/// identifies it better than a remembered id, which may be someone else's after a restart.
 async fn take_over(wire: &mut Wire, name: &str) -> Result<(), Fault> {
     let first = format!("{SESSION}; SELECT GET_LOCK('{name}', 0), IS_USED_LOCK('{name}')");
     let held = wire.query_one(&first).await?;
@@ -200,7 +202,7 @@ async fn take_over(wire: &mut Wire, name: &str) -> Result<(), Fault> {
         return Ok(());
     }
     if let Some(id) = held.number::<u64>(1) {
-        // This fails if it has gone by itself meanwhile.
+        // The kill fails harmlessly if that connection has ended meanwhile.
         drop(wire.query(&format!("KILL {id}")).await);
     }
     if wire.query_one(&format!("SELECT GET_LOCK('{name}', 1)")).await?.is_true(0) {

@@ -34,7 +34,7 @@ const UTF8MB4_GENERAL_CI: u8 = 45;
 const NATIVE: &[u8] = b"mysql_native_password";
 const CACHING_SHA2: &[u8] = b"caching_sha2_password";
 
-/// Who else could read what is sent.
+/// How well the connection is protected from other readers.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Privacy {
     Plain,
@@ -79,7 +79,8 @@ pub(super) async fn log_in(settings: &Settings, password: &str) -> Result<Wire, 
         (Address::Unix(_), _) => privacy = Privacy::Verified,
     }
 
-    // This is only the server's default. It names the account's own plugin next, if that is another.
+    // The greeting names only the default plugin. If the account has another, the server says so
+    // next.
     let plugin = if plugin == CACHING_SHA2 { CACHING_SHA2 } else { NATIVE };
     let (mut response, first) =
         (introduction(capabilities), proof(plugin, &nonce, password, privacy)?);
@@ -119,7 +120,7 @@ fn greeting(mut packet: Bytes) -> Result<Greeting, Fault> {
     Ok(Greeting { has_tls, nonce, plugin: until_nul(&mut packet) })
 }
 
-/// How the client's answer starts. By itself, it is the request for TLS.
+/// The start of the client's answer to the greeting. Sent alone, it asks the server to start TLS.
 fn introduction(capabilities: u32) -> Vec<u8> {
     let mut packet = Vec::new();
     packet.put_u32_le(capabilities);

@@ -27,13 +27,13 @@ use super::sql::{self, Bisection, PAGE_BYTES, PAGE_ROWS, SCHEMA, SMALL_ROW};
 use crate::store::{Applied, AsyncStore, Limits, Op, Page, REPLY_BYTES, Reply, Scan, StoreError};
 use crate::tx::Table;
 
-/// The server's work for one update grows with the size of its batch.
+/// Batches are limited, because the server's work for each update grows with the size of its batch.
 const BATCH_SIZE: usize = 256;
 
 /// The room in a script for all but its value: a record's other parts, and the SQL.
 const OVERHEAD: usize = 64 << 10;
 
-/// An allowance that every row is within.
+/// An allowance so large that every row is read whole.
 const WHOLE: usize = u32::MAX as usize;
 
 type Replies = Vec<Result<Reply, StoreError>>;
@@ -107,7 +107,8 @@ impl MySql {
         let read = async |which: Vec<usize>, replies: &mut [Reply], allowance, bytes| {
             if !which.is_empty() {
                 let reads: Vec<_> = which.iter().map(|at| Op::read(ops[*at].key)).collect();
-                // The others are committed, so a failure is no longer a refusal of the whole batch.
+                // The other writes are committed, so a failure is no longer a refusal of the whole
+                // batch.
                 let rows = self.send(&reads, allowance, bytes).await;
                 let rows = rows.map_err(|failure| StoreError::unknown(failure.error))?;
                 for (at, row) in which.into_iter().zip(rows) {
@@ -181,7 +182,7 @@ impl MySql {
             let (key, Applied::Found(Some(row))) = found(values)? else {
                 return Err(malformed().into());
             };
-            // A statement's clock is read just before its snapshot is taken.
+            // The statement reads its clock before it takes its snapshot, so a row can be newer.
             now = now.max(row.written_at).max(values.number(5).ok_or_else(malformed)?);
             rows.push((key, row));
         }
@@ -235,7 +236,7 @@ impl AsyncStore for MySql {
         Ok(self.page(scan).await?)
     }
 
-    /// The lock has each row tested as it is now, so a key that was reserved afresh survives.
+    /// `FOR UPDATE` tests each row as it is now, so a key that was reserved afresh survives.
     async fn purge(&self, limit: usize) -> Result<usize, StoreError> {
         let table = &self.table;
         let script = format!(

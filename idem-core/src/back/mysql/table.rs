@@ -10,7 +10,7 @@ use crate::back::sql::{self, ROW, SCHEMA};
 use crate::store::{self, Op, Reply, StoreError, Verdict};
 use crate::tx::{Dialect, Param, Rows, SqlError, Statement, Table};
 
-/// It does not depend on the session's time zone, in which an hour can come twice.
+/// The server's time in milliseconds. It uses UTC, because in a local zone an hour can come twice.
 pub(super) const NOW: &str =
     "(TIMESTAMPDIFF(MICROSECOND, '1970-01-01 00:00:00', UTC_TIMESTAMP(6)) DIV 1000)";
 
@@ -19,8 +19,8 @@ pub(super) const NOW: &str =
 pub(super) const DURABLE: &str =
     "(@@innodb_flush_log_at_trx_commit IN (1, 3) AND (NOT @@log_bin OR @@sync_binlog = 1))";
 
-/// Has MariaDB fail a statement that would wait for a row. It is not set for the session, because
-/// with it a `SKIP LOCKED` that skips a row makes the commit fail.
+/// A prefix that makes MariaDB fail a statement which would wait for a row. It is not set for the
+/// session, because a `SKIP LOCKED` that skips a row would then make the commit fail.
 pub(super) const AT_ONCE: &str = "SET STATEMENT innodb_lock_wait_timeout = 0 FOR";
 
 const ER_NO_DB_ERROR: u16 = 1046;
@@ -39,9 +39,9 @@ const NO_TRANSACTION: &str = "9223372036854775807";
 const NOT_DURABLE: &str = "9223372036854775806";
 
 pub(super) struct Records {
-    /// Returns nothing in another database.
+    /// The read of one key. It returns nothing in another database.
     read: String,
-    /// These two change nothing wherever the read would return nothing, or fail.
+    /// The two writes. They change nothing wherever the read would return nothing, or fail.
     insert: String,
     update: String,
     rolls_back_on_timeout: bool,
@@ -54,9 +54,10 @@ impl Records {
     pub(super) fn new(table: &str, is_durable: bool, located: &Located) -> Self {
         let here = format!("format = {SCHEMA} AND {}", located.is_here);
         let durable = if is_durable { DURABLE } else { "TRUE" };
-        // MySQL has no such variable, and there only `Transaction::is_open` can tell.
+        // MySQL has no `@@in_transaction`, so there only `Transaction::is_open` can tell.
         let is_open = if located.is_mariadb { "@@in_transaction" } else { "TRUE" };
-        // Without a wait in the server, a duplicate polls for as long as the call's `wait` says.
+        // If the server fails at once on a locked row, a duplicate can poll for the call's own
+        // `wait`.
         let can_poll = located.is_mariadb && !located.rolls_back_on_timeout;
         let at_once = if can_poll { AT_ONCE } else { "" };
         let records = Self {
@@ -119,7 +120,8 @@ impl Table for Records {
         vec![(rows.changed == 1).then(|| Reply::written(now))]
     }
 
-    /// Outside a transaction, MySQL accepts a savepoint and forgets it at once. Releasing it then fails.
+    /// Opens a savepoint, and fails outside a transaction. There MySQL accepts a savepoint and
+    /// forgets it at once, so it is the release that fails.
     fn savepoint(&self, name: &str) -> String {
         format!("SAVEPOINT {name}; RELEASE SAVEPOINT {name}; SAVEPOINT {name}")
     }

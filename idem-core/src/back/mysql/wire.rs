@@ -100,7 +100,7 @@ impl Wire {
         Self { socket: BufReader::new(socket), sequence: 0 }
     }
 
-    /// Goes on inside another layer. Anything that was read ahead of it is dropped.
+    /// Wraps the socket in another layer, such as TLS. Any bytes that were read ahead are dropped.
     pub(super) async fn wrap<S: Socket + 'static, F: Future<Output = io::Result<S>>>(
         self,
         wrap: impl FnOnce(Box<dyn Socket>) -> F,
@@ -115,7 +115,8 @@ impl Wire {
         (Self::new(Box::new(join(empty(), writer))), Self::new(Box::new(join(reader, sink()))))
     }
 
-    /// A server sends nothing unasked, except as it hangs up.
+    /// Whether an idle connection has closed. A server sends nothing unasked, except as it hangs
+    /// up.
     pub(super) fn is_closed(&mut self) -> bool {
         self.socket.fill_buf().now_or_never().is_some()
     }
@@ -205,7 +206,7 @@ impl Wire {
         self.query(script).await?.pop().ok_or_else(malformed)
     }
 
-    /// Returns the server's status.
+    /// Passes each packet to `each` until an EOF packet, and returns the server's status from that.
     async fn until_eof(
         &mut self,
         mut each: impl FnMut(Bytes) -> Result<(), Fault>,
@@ -219,7 +220,7 @@ impl Wire {
         }
     }
 
-    /// Without this, the server logs a warning.
+    /// Tells the server that the client is leaving. Otherwise the server logs a warning.
     pub(super) async fn quit(&mut self) {
         self.sequence = 0;
         drop(self.send(&[COM_QUIT]).await);

@@ -36,7 +36,7 @@ const CLIENT: [&str; 19] = [
     "keepalives_retries",
 ];
 
-/// Those that idem reads. The last is sqlx's, and says nothing of idem's own connections.
+/// The parameters that idem reads itself. The last is for sqlx, and is accepted but ignored.
 const OWN: [&str; 6] =
     ["table", "pgbouncer", "sslrootcert", "sslcert", "sslkey", "statement-cache-capacity"];
 
@@ -169,7 +169,8 @@ impl Parameters {
         self.0.entry(name.into()).or_insert_with(|| value.into());
     }
 
-    /// Takes out what the client does not know of TLS, and leaves it only whether to ask for it.
+    /// Removes the TLS parameters that the client does not understand, and returns them as a `Tls`.
+    /// The `sslmode` that is left tells the client only whether to ask for TLS.
     fn tls(&mut self) -> Result<Option<Tls>, StoreError> {
         let roots = self.0.remove("sslrootcert");
         // As in libpq, naming a root means that the server is checked against it.

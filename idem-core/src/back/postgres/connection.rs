@@ -19,14 +19,15 @@ use super::{Failure, describe};
 use crate::back::pool::Connector;
 use crate::store::StoreError;
 
-/// Every statement is a lookup by key, so a plan made while the table was small must not scan it. A
-/// lock on the whole table must fail before the client gives up on the connection.
+/// The settings of a direct connection. Every statement is a lookup by key, so a plan made while
+/// the table was small must not scan it. A wait for a lock on the whole table must fail before the
+/// client gives up on the connection.
 const SETTINGS: &str =
     "SET enable_seqscan = off; SET jit = off; SET plan_cache_mode = force_generic_plan;
     SET lock_timeout = '3s'";
 
-/// The client sends these when it connects. Only a server that heard them from us has them from its
-/// client: a pooler applies them with `SET`.
+/// Asks whether the connection goes straight to the server. The client sends these two settings
+/// when it connects, so their source is `client`, unless a pooler has applied them with `SET`.
 const IS_DIRECT: &str = "SELECT bool_and(source = 'client') FROM pg_settings
     WHERE name IN ('client_encoding', 'application_name')";
 
@@ -94,7 +95,7 @@ impl Connection {
                 let values: Vec<_> = params.iter().map(|(value, _)| *value).collect();
                 self.client.query(&statement, &values).await?
             }
-            // Preparing it for the next time shares this round trip.
+            // The statement is sent unnamed, and is prepared for next time in the same round trip.
             None => join(self.client.query_typed(sql, params), self.prepare(sql, params)).await.0?,
         };
         if self.unreplicated.load(SeqCst) != before {
@@ -106,7 +107,8 @@ impl Connection {
         Ok(rows)
     }
 
-    /// If this fails, the statement is sent unnamed again, and that reports the error.
+    /// Prepares `sql` for later use. A failure is ignored: the statement is then sent unnamed
+    /// again, which reports the error.
     async fn prepare(&self, sql: &Arc<str>, params: &Params<'_>) {
         let types: Vec<_> = params.iter().map(|(_, ty)| ty.clone()).collect();
         if self.is_direct
@@ -173,7 +175,7 @@ where
     T: AsyncRead + AsyncWrite + Unpin,
 {
     while let Some(Ok(message)) = poll_fn(|context| socket.poll_message(context)).await {
-        // The routine's name is the same in every language.
+        // The warning is known by its routine's name, because its text may be translated.
         if matches!(message, AsyncMessage::Notice(notice) if notice.routine() == Some("SyncRepWaitForLSN"))
         {
             unreplicated.fetch_add(1, SeqCst);

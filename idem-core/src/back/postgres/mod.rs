@@ -24,7 +24,8 @@ use super::tokio_postgres::{bind, cells, describe};
 use crate::store::{Applied, AsyncStore, Limits, Op, Page, Reply, Scan, StoreError, Verdict};
 use crate::tx::Table;
 
-/// Each write holds an advisory lock, and the server has room for about 6,400 in all.
+/// Batches are limited, because each write holds an advisory lock, and the server has room for
+/// about 6,400 in all.
 const BATCH_SIZE: usize = 256;
 
 pub(super) struct Postgres {
@@ -77,7 +78,8 @@ impl Postgres {
         let reads: Vec<_> = unmade.map(|(op, _)| Op::read(op.key)).collect();
         let mut rows = Vec::new();
         if !reads.is_empty() {
-            // The others are committed, so a failure now is no longer a refusal of the whole batch.
+            // The other writes are committed, so a failure is no longer a refusal of the whole
+            // batch.
             rows = self.send(&reads).await.map_err(|failure| StoreError::unknown(failure.error))?;
         }
         let mut rows = rows.into_iter().flatten();
@@ -93,7 +95,7 @@ impl AsyncStore for Postgres {
         while let Some(part) = parts.next_part() {
             match self.transact(&ops[part.clone()]).await {
                 Ok(replies) => parts.answer(replies),
-                // Its time is of no use, because nothing was read or written.
+                // One key is locked. The reply needs no time, because nothing was read or written.
                 Err(Failure { error, may_be_one_row: true })
                     if part.len() == 1 && error.verdict() == Verdict::Busy =>
                 {
@@ -167,7 +169,7 @@ impl From<StoreError> for Failure {
 
 impl From<tokio_postgres::Error> for Failure {
     fn from(error: tokio_postgres::Error) -> Self {
-        // A wait for one row says which, and a wait for the whole table says nothing.
+        // A timeout on one row's lock has a context that names the row. One on the table has none.
         let is_one_lock = error.as_db_error().is_some_and(|error| {
             *error.code() == SqlState::LOCK_NOT_AVAILABLE && error.where_().is_some()
         });

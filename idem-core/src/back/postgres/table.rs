@@ -20,17 +20,18 @@ const DURABLE: &str = "(SELECT set_config('synchronous_commit', 'on', true) \
 const WARNED: &str = "(SELECT set_config('client_min_messages', 'warning', true) \
     WHERE current_setting('client_min_messages') = 'error')";
 
-/// A caller's statement that writes several keys takes no advisory locks, because the server has room
-/// for only a few thousand. So the store's own statement can meet such a key, and soon stops waiting.
+/// Limits how long the store's own statement waits for a row. It can meet a locked row because a
+/// caller's statement that writes several keys takes no advisory locks: the server has room for
+/// only a few thousand.
 const IMPATIENT: &str = "(SELECT set_config('lock_timeout', '50ms', true))";
 
 pub(super) struct Records {
-    /// Returns nothing if the store's format has changed.
+    /// The statement for the store's own connections. It returns nothing if the format has changed.
     pub(super) apply: Variants,
     pub(super) scan: Arc<str>,
     pub(super) scan_unsettled: Arc<str>,
     pub(super) purge: Arc<str>,
-    /// It goes to a caller's connection, and returns nothing on another database.
+    /// The statement for a caller's connection. It returns nothing on another database.
     apply_here: Variants,
     /// Keeps the advisory locks of two tables apart.
     lock_salt: i64,
@@ -87,7 +88,8 @@ impl Table for Records {
     }
 
     fn statement<'a>(&'a self, ops: &'a [Op]) -> Statement<'a> {
-        // A result is written over a row that the transaction has locked already.
+        // Only a lone reservation takes an advisory lock. A result needs none, because the
+        // transaction has locked its row already.
         let reserves = |op: &Op| op.write.as_ref().is_some_and(|write| write.unsettled);
         let is_lone = ops.iter().filter(|op| op.write.is_some()).count() == 1;
         let params = apply::params(ops, |op| (is_lone && reserves(op)).then(|| self.lock(op)));

@@ -19,13 +19,14 @@ pub(super) struct Files {
     pub(super) path: PathBuf,
     /// The database, its log and the log's index, each with its identity when it was opened.
     opened: [(PathBuf, Option<(u64, u64)>); 3],
-    /// What was seen after this connection's last write.
+    /// The log's state and the database's modification time, after this connection's last write.
     last: Option<(Log, SystemTime)>,
     /// When the database was first seen to have changed without a checkpoint.
     suspected: Option<Instant>,
 }
 
-/// Changes whenever another connection commits or checkpoints.
+/// The data version and the log's two frame counts. They change whenever another connection commits
+/// or checkpoints.
 type Log = (i64, i64, i64);
 
 impl Files {
@@ -40,7 +41,8 @@ impl Files {
         files.check_after_writing(connection).and(Ok(files))
     }
 
-    /// Only a checkpoint writes to the database itself. Any other change is something copied over it.
+    /// Fails if something was copied over the database. SQLite writes to that file only in a
+    /// checkpoint, so any other change to it is a copy.
     pub(super) fn check_before_writing(
         &mut self,
         connection: &Connection,
@@ -66,7 +68,8 @@ impl Files {
         connection: &Connection,
     ) -> Result<(), StoreError> {
         self.check_identities()?;
-        // The log is read first, so that a checkpoint in between cannot look like a stranger's write.
+        // The log is read first, so that a checkpoint in between does not look like an outside
+        // write.
         let log = (rusqlite::version_number() >= HAS_NOOP).then(|| read_log(connection).ok());
         self.last = log.flatten().zip(self.modified());
         Ok(())

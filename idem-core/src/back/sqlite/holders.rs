@@ -40,7 +40,7 @@ impl Holders {
         self.own.get_or_init(enrol).as_ref().map_or(1, |(number, _)| *number)
     }
 
-    /// Takes the value of a row's `unsettled` column.
+    /// Whether the process `holder` has died. `holder` is the value of a row's `unsettled` column.
     pub(super) fn is_dead(&self, holder: i64) -> bool {
         let is_unlocked = || {
             let file =

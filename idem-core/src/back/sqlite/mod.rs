@@ -98,7 +98,8 @@ impl Sqlite {
         })
     }
 
-    /// A lone operation is its own transaction.
+    /// Runs `work`, which has `size` operations, in one transaction. A lone operation needs no
+    /// `BEGIN`.
     fn transaction<T>(
         &self,
         begin: &str,
@@ -116,7 +117,7 @@ impl Sqlite {
         result
     }
 
-    /// A write counts only if the files are still the ones that every other process opens.
+    /// Runs `write`, and fails if the files are no longer the ones that every other process opens.
     fn guarded<T>(
         &mut self,
         write: impl FnOnce(&Self) -> Result<T, StoreError>,
@@ -133,7 +134,7 @@ impl Store for Sqlite {
     }
 
     fn apply_batch(&mut self, ops: &[Op]) -> Vec<Result<Reply, StoreError>> {
-        // If reading fails, the writes meet the same fault, and isolate it.
+        // If reading fails, every operation goes to the write path, which isolates the faulty one.
         let answered = self.read_only(ops).unwrap_or_else(|_| vec![None; ops.len()]);
         let rest: Vec<_> = ops
             .iter()

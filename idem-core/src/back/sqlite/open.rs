@@ -11,7 +11,8 @@ use super::{Files, Sqlite, failure, patiently};
 use crate::back::{sql, url};
 use crate::store::StoreError;
 
-/// Short, because the whole batch waits. The driver tries again for as long as a caller has.
+/// How long SQLite waits for a lock. It is short because the whole batch waits, and the driver
+/// tries again until the caller's time is up.
 const BUSY_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// `rest` is what follows `sqlite:` in the URL.
@@ -77,13 +78,14 @@ fn mode(query: &str) -> Result<Option<bool>, StoreError> {
 
 /// Makes an empty file that only its owner can read. SQLite gives its log the same permissions.
 fn create_file(path: &Path) {
-    // Closing a file drops the whole process's locks on it, so no other thread may have any yet.
+    // Closing a file drops all the process's locks on it. The mutex keeps other threads from
+    // opening the database until this one has closed the new file.
     static CREATING: Mutex<()> = Mutex::new(());
     let _creating = CREATING.lock();
     let mut options = OpenOptions::new();
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    // If this fails, the file exists, or opening it fails too.
+    // An error is ignored: either the file exists already, or opening it will fail too.
     drop(options.write(true).create_new(true).open(path));
 }
 
@@ -126,7 +128,7 @@ fn schema(connection: &Connection) -> rusqlite::Result<Option<i32>> {
     connection.query_row("SELECT format FROM idem_records_meta", [], |row| row.get(0))
 }
 
-/// False if another process got there first.
+/// Creates the tables. Returns false if another process created them first.
 fn create_tables(connection: &mut Connection) -> rusqlite::Result<bool> {
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     if schema(&transaction)?.is_some() {

@@ -39,7 +39,8 @@ pub(super) fn page(store: &Sqlite, scan: &Scan) -> Result<Page, StoreError> {
     Ok(sql::page(now(), judge_holders(store, rows)))
 }
 
-/// In the order of keys, each row would be on another page of the file.
+/// Reads a page in `rowid` order, because in key order each row would be on another page of the
+/// file. Returns `None` if a `VACUUM` may have moved the rows.
 fn in_file_order(store: &Sqlite, cursor: Option<Cursor>) -> rusqlite::Result<Option<Page>> {
     let connection = &store.connection;
     let snapshot = connection.unchecked_transaction()?;

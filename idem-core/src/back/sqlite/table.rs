@@ -8,8 +8,8 @@ use crate::back::sql::{self, ROW};
 use crate::store::{Op, Reply, StoreError, now};
 use crate::tx::{Column, Dialect, Param, Rows, Setting, SqlError, Statement, Table};
 
-// The `+` before a parameter hides its value from the planner. Having looked at it, SQLite would compile
-// the statement again for each new value.
+// The `+` before a parameter hides its value from the planner. Otherwise SQLite would compile the
+// statement again for each new value.
 const ROW_AND_HOLDER: &[Column] = &[ROW[0], ROW[1], ROW[2], ROW[3], Column::Integer];
 const READ: &str = "SELECT ?2, version, written_at, data, unsettled FROM (SELECT 1) LEFT JOIN idem_records ON key = +?1";
 /// Returns nothing on a connection to another file, even a copy of this one.
@@ -27,7 +27,7 @@ pub(super) struct Records {
     /// The file that a caller's connection must be on, as SQLite spells it. The store's own
     /// connection needs no such check.
     pub(super) file: Option<PathBuf>,
-    /// What marks a row that this process holds.
+    /// The value of the `unsettled` column in a row that this process holds.
     pub(super) holder: i64,
 }
 

@@ -15,7 +15,7 @@ pub(super) mod v0_9;
 trait Levels {
     type Error;
 
-    /// 1 inside a transaction, and 1 more for each savepoint.
+    /// The count of levels: 1 inside a transaction, and 1 more for each savepoint.
     fn depth(&self) -> usize;
 
     /// Queues a rollback to the newest savepoint, and stops counting it.

@@ -48,7 +48,8 @@ async fn send(connection: &mut PgConnection, statement: &Statement<'_>) -> Resul
     match statement.role {
         Role::Query => return fetch(connection, statement).await,
         Role::Open => {
-            // If `begin` met the error of a statement that was dropped, it would roll everything back.
+            // Flush first: if `begin` met a dropped statement's error, it would roll everything
+            // back.
             connection.flush().await?;
             // Dropping this half way would roll back the caller's whole transaction. Leaking it
             // costs a few hundred bytes, and leaves only an unused savepoint.

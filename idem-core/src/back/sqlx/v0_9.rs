@@ -75,7 +75,7 @@ where
         match statement.role {
             Role::Query => {}
             Role::Open => {
-                // If `begin` met the error of a statement that was dropped, it would roll back too much.
+                // Flush first: if `begin` met a dropped statement's error, it would undo too much.
                 levels.0.flush().await?;
                 return DB::TransactionManager::begin(levels.0, None)
                     .await
@@ -92,8 +92,8 @@ where
             // sqlx loses its place in MySQL's replies if it is dropped while it prepares a statement.
             run(levels.0, statement, AssertSqlSafe(with_literals(statement))).await?
         } else {
-            // The caller may be behind a pooler that cannot keep a statement by name. One that has
-            // named any of its own is not.
+            // The caller may be behind a pooler that cannot keep a statement by name. So this one
+            // is named only if the connection has named statements already.
             let is_named = levels.0.cached_statements_size() > 0;
             let query = sqlx::query(AssertSqlSafe(statement.sql)).persistent(is_named);
             let query = statement.params.iter().fold(query, |query, param| match param {
@@ -112,7 +112,8 @@ where
     }
 }
 
-/// SQLite's connection is a worker thread, which can stop between two statements of a script.
+/// Ends the newest savepoint on SQLite. That needs its own steps, because the connection is a
+/// worker thread which can stop between two statements of a script.
 async fn end_on_sqlite<DB: Database>(levels: &mut Counted<'_, DB>, keep: bool) -> Result<(), Error>
 where
     for<'c> &'c mut DB::Connection: Executor<'c, Database = DB>,
@@ -184,7 +185,7 @@ pub(in crate::back) fn describe(error: &Error, dialect: Dialect) -> SqlError {
         return SqlError::new(None, error.to_string());
     };
     let code = match dialect {
-        // `code` is only the SQLSTATE. The number starts the error's text.
+        // On MySQL, `code` is only the SQLSTATE. The error's number is at the start of its text.
         Dialect::MYSQL => error.to_string().split([' ', ':']).next().map(Into::into),
         _ => error.code().map(Into::into),
     };
