@@ -75,8 +75,8 @@ impl Default for Builder {
 }
 
 impl Builder {
-    /// How long a running effect may go without a renewal before it is in doubt. The default is 30
-    /// s, and anything under 50 ms is raised to that. It does not limit how long a body takes.
+    /// How long a running effect may go without a renewal before it is in doubt. The default is
+    /// 30 s, and anything under 50 ms is raised to that. It does not limit how long a body takes.
     pub fn lease(mut self, lease: Duration) -> Self {
         self.lease = millis(lease).max(SHORTEST_LEASE);
         self
@@ -100,9 +100,9 @@ impl Builder {
     /// Whether a call waits until its writes are stored, however it ends. It is for a process that is
     /// frozen between requests, and is the default on AWS Lambda.
     ///
-    /// Without this setting, a write that fails is retried in the background, and a call that
-    /// panics or is dropped has its write made there too. With it, the call waits up to 30 s for
-    /// the write, and a dropped call blocks its thread meanwhile.
+    /// Without this setting, two kinds of write finish in the background: one that the store has
+    /// failed, and that of a call which panics or is dropped. With it, the call waits up to 30 s
+    /// for such a write, and a dropped call blocks its thread meanwhile.
     pub fn wait_for_writes(mut self, waits: bool) -> Self {
         self.waits_for_writes = waits;
         self
