@@ -1,7 +1,9 @@
 //! Everything that needs no server, one topic to a module.
 
 mod batches;
+mod catalogue;
 mod comparison;
+mod differences;
 mod doubt;
 mod effects;
 mod endings;
@@ -24,9 +26,11 @@ mod reconciling;
 mod rekeying;
 mod reservations;
 mod retention;
+mod rig;
 mod sandbox;
 mod signatures;
 mod sqlite;
 mod transactions;
 mod undo;
 mod values;
+mod witness;

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use super::edits;
+use super::rules::Draft;
 use super::{Call, Ending, Leasing, Request, Step};
 use crate::back::memory::Memory;
 use crate::engine::key::Key;
-use crate::engine::record::format::{Retention, Stage};
+use crate::engine::record::format::{Head, Retention, Stage};
 use crate::engine::record::history::EventKind;
 use crate::engine::record::{Record, State};
-use crate::engine::time::Millis;
+use crate::engine::time::{Millis, system_time};
 use crate::engine::value::{Encoding, Value};
 use crate::store::{Applied, Op, Reply, Row, StoreError, Verdict, Version, Write};
 
@@ -237,4 +238,132 @@ fn erasing_a_done_record_drops_the_hashes_of_its_arguments() {
     assert!(hashes_after_erasing(), "an unsettled record must still refuse another payload");
     bench.end(call, success(1));
     assert!(!hashes_after_erasing());
+}
+
+/// The record that `draft` becomes when it is written now.
+fn written(bench: &Bench, draft: Draft) -> Record {
+    let Write { version, data, .. } = draft.fenced(None, Version::new(1, 1));
+    Record::decode(key().hash(), Row::new(version, bench.now, data), bench.now).unwrap()
+}
+
+#[test]
+fn a_holder_is_sure_of_its_row_only_while_its_lease_is_live() {
+    assert!(!call(Retention::Forever).is_sure_of_its_row(5_000));
+    let mut holder = Bench::new().holder(Retention::Forever);
+    let is_sure = |call: &Call| [5_999, 6_000].map(|now| call.is_sure_of_its_row(now));
+    assert_eq!(is_sure(&holder), [true, false]);
+    holder.end(success(1));
+    assert_eq!(is_sure(&holder), [true, false]);
+    holder.end(Ending::Released);
+    assert_eq!(is_sure(&holder), [false, false]);
+}
+
+#[test]
+fn a_holder_is_not_sure_of_a_row_that_its_own_result_may_have_let_expire() {
+    // For the first write of the result, and then for a second, after the first may have landed.
+    let cases = [(LEASE - 1, [false, false]), (LEASE, [true, false]), (LEASE + 1, [true, false])];
+    for (ttl, expected) in cases {
+        let mut holder = Bench::new().holder(Retention::For(ttl));
+        holder.end(success(1));
+        let is_sure = [(); 2].map(|()| {
+            holder.op();
+            holder.is_sure_of_its_row(5_000)
+        });
+        assert_eq!(is_sure, expected, "{ttl}");
+    }
+}
+
+#[test]
+fn a_call_that_reads_first_writes_nothing_until_it_has_seen_the_key_free() {
+    let (bench, mut call) = (Bench::new(), call(Retention::Forever));
+    call.read_first();
+    let steps = [(); 2].map(|()| {
+        let is_reserving = call.is_reserving();
+        bench.step(&mut call);
+        (is_reserving, bench.record().is_some())
+    });
+    assert_eq!(steps, [(false, false), (true, true)]);
+    assert!(!call.is_reserving());
+}
+
+#[test]
+fn a_rerun_keeps_the_provider_key_of_its_doubt_whatever_generation_it_asks_for() {
+    let bench = Bench::new();
+    bench.end(bench.holder(Retention::For(10)), Ending::Doubt(Stage::Failed));
+    let first = bench.record().unwrap().attempt();
+    let request = Request { generation: Some(7), recovers: true, ..Request::new(key()) };
+    bench.run(&mut Call::new(Arc::new(request), Leasing { lease: LEASE, local: false }));
+    let rerun = bench.record().unwrap();
+    assert_eq!((rerun.attempts(), rerun.attempt().key()), (2, first.key()));
+}
+
+#[test]
+fn a_doubt_is_blamed_on_max_attempts_only_once_it_has_had_them() {
+    let bench = Bench::new();
+    bench.end(bench.holder(Retention::Forever), Ending::Doubt(Stage::Failed));
+    let is_blamed = [1, 2].map(|max_attempts| {
+        let request = Arc::new(Request { max_attempts, ..Request::new(key()) });
+        let step = bench.run(&mut Call::new(request, Leasing { lease: LEASE, local: false }));
+        let Step::Refused(error) = step else { panic!("it is in doubt") };
+        error.to_string().contains("max_attempts")
+    });
+    assert_eq!(is_blamed, [true, false]);
+}
+
+#[test]
+fn a_reconciler_may_reserve_a_doubt_only_after_a_pause_that_doubles() {
+    let (mut bench, leasing) = (Bench::new(), Leasing { lease: LEASE, local: false });
+    bench.end(bench.holder(Retention::Forever), Ending::Doubt(Stage::Failed));
+    let request = Arc::new(Request { is_resuming: true, recovers: true, ..Request::new(key()) });
+    for leases in [1, 1, 2, 4, 8, 16, 32, 32] {
+        bench.now += leases * LEASE - 1;
+        assert!(matches!(bench.run(&mut Call::new(request.clone(), leasing)), Step::Refused(_)));
+        bench.now += 1;
+        let mut call = Call::new(request.clone(), leasing);
+        assert!(matches!(bench.run(&mut call), Step::Granted(_)));
+        bench.end(call, Ending::Doubt(Stage::Failed));
+    }
+}
+
+#[test]
+fn a_reopened_record_keeps_its_ttl_and_its_erasure_and_drops_its_value_and_hashes() {
+    let bench = Bench::new();
+    let mut request = Request { retention: Retention::For(10), ..Request::new(key()) };
+    request.checks.add_bytes(key().hash(), "card", b"4242");
+    let mut call = Call::new(Arc::new(request), Leasing { lease: LEASE, local: false });
+    bench.run(&mut call);
+    bench.end(call, success(1));
+    let done = bench.record().unwrap();
+    for (record, erased) in [(written(&bench, edits::erase(&done)), true), (done, false)] {
+        let reopened = written(&bench, edits::reopen(&record, 7, "sam", "refunded"));
+        let (retention, blank) = (Retention::For(10), Head::new(Stage::Cleared, 7));
+        let head = Head { retention, erased, logged: true, started: 5_000, since: 5_000, ..blank };
+        let parts = reopened.parts();
+        assert_eq!((parts.head, parts.checks, parts.value), (head, &[][..], &[][..]));
+    }
+}
+
+#[test]
+fn an_imported_record_is_one_attempt_that_was_done_at_its_own_time() {
+    let value = Value { encoding: Encoding::Json, bytes: b"7".into() };
+    let record = written(&Bench::new(), edits::import(&key(), &value, 2_000));
+    assert_eq!((record.effect(), record.fields()), ("pay", r#"{"id":1}"#));
+    assert_eq!((record.state(), record.result_json()), (State::Done, Ok("7".into())));
+    let history = record.history().into_iter().map(|it| (it.at, it.kind, it.attempt, it.by));
+    let expected = [(EventKind::Reserved, "import"), (EventKind::Happened, "")];
+    let expected = expected.map(|(kind, by)| (system_time(2_000), kind, 1, by.to_owned()));
+    assert_eq!(history.collect::<Vec<_>>(), expected);
+}
+
+#[test]
+fn a_lapsed_lease_is_not_taken_over_while_its_holder_is_alive_in_this_process() {
+    let mut bench = Bench::new();
+    let holder = bench.holder(Retention::Forever);
+    bench.now += LEASE;
+    let waits = [holder.token(), !holder.token()].map(|alive| {
+        let mut duplicate = call(Retention::Forever);
+        duplicate.alive = Some(alive);
+        matches!(bench.run(&mut duplicate), Step::Wait)
+    });
+    assert_eq!(waits, [true, false]);
 }
