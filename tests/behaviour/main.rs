@@ -9,6 +9,7 @@ mod effects;
 mod endings;
 mod examples;
 mod executors;
+mod formats;
 mod frozen;
 mod holders;
 mod importing;
