@@ -16,8 +16,7 @@ static RUNTIME: LazyLock<Runtime> =
     LazyLock::new(|| Builder::new_current_thread().build().unwrap());
 static LAYER: LazyLock<IdempotencyLayer> = LazyLock::new(|| {
     let idem = Idem::open("memory:").unwrap();
-    IdempotencyLayer::new(idem, |_| Some("ana".into()), OnError::Doubt)
-        .ttl(Duration::from_secs(600))
+    IdempotencyLayer::new(idem, |_| Some("ana".into()), OnError::Doubt).ttl(Duration::from_mins(10))
 });
 
 /// The status, and whether it is a replay.
