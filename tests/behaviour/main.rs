@@ -1,12 +1,15 @@
 //! Everything that needs no server, one topic to a module.
 
 mod batches;
+mod catalogue;
 mod comparison;
+mod differences;
 mod doubt;
 mod effects;
 mod endings;
 mod examples;
 mod executors;
+mod formats;
 mod frozen;
 mod holders;
 mod importing;
@@ -24,9 +27,11 @@ mod reconciling;
 mod rekeying;
 mod reservations;
 mod retention;
+mod rig;
 mod sandbox;
 mod signatures;
 mod sqlite;
 mod transactions;
 mod undo;
 mod values;
+mod witness;
