@@ -11,9 +11,9 @@ use axum::routing::any;
 use axum::{Extension, Router};
 use futures_util::stream;
 use idem_core::http::axum::refusal;
-use idem_core::http::{IdempotencyLayer, OnError};
+use idem_core::http::{Disposition, IdempotencyLayer, OnError};
 use idem_core::{Attempt, Idem};
-use idem_core::{Conclusion, Effect, Key};
+use idem_core::{Effect, Key};
 use support::Ledger;
 use tokio::sync::Semaphore;
 
@@ -47,18 +47,12 @@ async fn handle(
         }
         "validate" if body != "good" => StatusCode::UNPROCESSABLE_ENTITY.into_response(),
         "declined" => {
-            (StatusCode::PAYMENT_REQUIRED, Extension(Conclusion::Done), format!("declined {run}"))
+            (StatusCode::PAYMENT_REQUIRED, Extension(Disposition::Store), format!("declined {run}"))
                 .into_response()
         }
-        "refused-step" => {
-            let (idem, key) =
-                (support::memory(), Key::builder("step").field("id", &1).build().unwrap());
-            let step = || Effect::new(key.clone()).store(&idem).reserve_blocking();
-            drop(step());
-            refusal(step().unwrap_err())
-        }
-        "dry-run" => Extension(Conclusion::Released).into_response(),
-        "unsure" => (StatusCode::BAD_REQUEST, Extension(Conclusion::InDoubt)).into_response(),
+        "refused-step" => refusal(refused_step()),
+        "dry-run" => Extension(Disposition::Release).into_response(),
+        "unsure" => (StatusCode::BAD_REQUEST, Extension(Disposition::Doubt)).into_response(),
         "large" => chunks(vec![Ok(vec![b'x'; 1000]); 50]).into_response(),
         "broken" => chunks(vec![Ok(b"half".into()), Err("the stream broke")]).into_response(),
         "rich" => Response::builder()
@@ -74,6 +68,14 @@ async fn handle(
             (other.parse().unwrap_or(StatusCode::CREATED), format!("run {run}")).into_response()
         }
     }
+}
+
+/// The error of a call that is in doubt.
+pub(crate) fn refused_step() -> idem_core::Error {
+    let (idem, key) = (support::memory(), Key::builder("step").field("id", &1).build().unwrap());
+    let step = || Effect::new(key.clone()).store(&idem).reserve_blocking();
+    drop(step());
+    step().unwrap_err()
 }
 
 impl World {
@@ -106,8 +108,8 @@ pub(crate) async fn handle_in_actix(
     for (name, value) in answer.headers() {
         response.append_header((name.as_str(), value.as_bytes()));
     }
-    if let Some(conclusion) = answer.extensions().get::<Conclusion>() {
-        response.extensions_mut().insert(*conclusion);
+    if let Some(disposition) = answer.extensions().get::<Disposition>() {
+        response.extensions_mut().insert(*disposition);
     }
     response.streaming(answer.into_body().into_data_stream())
 }

@@ -8,6 +8,7 @@ use axum::http::{HeaderMap, Response};
 use axum::routing::post;
 use http_body_util::{BodyExt, Full};
 use idem_core::http::OnError;
+use idem_core::http::tonic::refusal;
 use support::{Ledger, memory};
 use tonic::service::Routes;
 use tonic::transport::server::TcpIncoming;
@@ -15,7 +16,7 @@ use tonic::transport::{Endpoint, Server};
 use tonic::{Code, Request, Status};
 use tonic_prost::ProstCodec;
 
-use crate::app::layer;
+use crate::app::{layer, refused_step};
 
 /// One unary call, on a new connection.
 pub(crate) async fn call<In, Out>(
@@ -56,7 +57,18 @@ async fn pay(
 /// Fails with `UNAVAILABLE`, in the trailers.
 async fn break_off(State(ledger): State<Arc<Ledger>>) -> Response<Body> {
     ledger.act("break off");
-    let trailers = HeaderMap::from_iter([("grpc-status".parse().unwrap(), 14.into())]);
+    ending_with(HeaderMap::from_iter([("grpc-status".parse().unwrap(), 14.into())]))
+}
+
+/// Fails as a step that idem refused, in the trailers.
+async fn refuse(State(ledger): State<Arc<Ledger>>) -> Response<Body> {
+    ledger.act("refuse");
+    let mut trailers = HeaderMap::new();
+    refusal(refused_step()).add_header(&mut trailers).unwrap();
+    ending_with(trailers)
+}
+
+fn ending_with(trailers: HeaderMap) -> Response<Body> {
     let body = Full::new(Bytes::new()).with_trailers(async { Some(Ok(trailers)) });
     Response::builder().header("content-type", "application/grpc").body(Body::new(body)).unwrap()
 }
@@ -67,7 +79,8 @@ async fn serve() -> (String, Arc<Ledger>) {
         (format!("http://{}", listener.local_addr().unwrap()), Arc::<Ledger>::default());
     let routes = axum::Router::new()
         .route("/shop.Shop/Pay", post(pay))
-        .route("/shop.Shop/BreakOff", post(break_off));
+        .route("/shop.Shop/BreakOff", post(break_off))
+        .route("/shop.Shop/Refuse", post(refuse));
     let mut server = Server::builder().layer(layer(&memory(), OnError::Doubt));
     let server = server.add_routes(Routes::from(routes.with_state(ledger.clone())));
     tokio::spawn(server.serve_with_incoming(TcpIncoming::from(listener)));
@@ -88,6 +101,7 @@ async fn a_call_is_judged_by_its_own_status_in_the_headers_or_the_trailers() {
         ("/shop.Shop/Pay", Code::NotFound, Err(Code::NotFound), 2),
         ("/shop.Shop/Pay", Code::Unavailable, doubt(), 1),
         ("/shop.Shop/Pay", Code::DeadlineExceeded, doubt(), 1),
+        ("/shop.Shop/Refuse", Code::FailedPrecondition, doubt(), 1),
         ("/shop.Shop/BreakOff", Code::Unavailable, doubt(), 1),
     ] {
         let (url, ledger) = serve().await;

@@ -48,6 +48,23 @@ async fn an_actix_handler_replays_its_json_and_is_refused_with_the_layers_status
     assert_eq!((first.0, call(40).await, call(41).await.0), (200, first, 422));
 }
 
+#[actix_web::test]
+async fn a_step_that_is_refused_in_an_inner_actix_middleware_does_not_free_the_key() {
+    use actix_web::dev::ServiceResponse;
+    use actix_web::{App, test};
+    use idem_core::http::actix::{middleware, refusal};
+
+    let idem = support::memory();
+    let app = App::new()
+        .wrap_fn(|_, _| async { Err::<ServiceResponse, _>(refusal(crate::app::refused_step())) })
+        .wrap(middleware(idem.clone(), |_| Some("ana".into()), idem_core::OnError::Doubt));
+    let request = test::TestRequest::post().insert_header(("idempotency-key", "a")).to_request();
+    test::try_call_service(&test::init_service(app).await, request).await.unwrap_err();
+    let states: Vec<_> =
+        idem.list(Filter::default()).map(|record| record.unwrap().state()).collect();
+    assert_eq!(states, [idem_core::State::InDoubt]);
+}
+
 #[tokio::test]
 async fn a_tonic_handler_replays_its_message_and_metadata_and_is_refused_with_the_layers_code() {
     use idem_core::http::tonic::{refusal, response};

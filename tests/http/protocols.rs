@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use idem_core::{Conclusion, OnError};
+use idem_core::http::{Disposition, OnError};
 use support::memory;
 
 use crate::server::{ANA, Server, on_each_stack, start};
@@ -19,7 +19,7 @@ on_each_stack! {
         assert_eq!([twice(&storing, "402").await, twice(&storing, "429").await], ["402 run 1 replayed", "429 run 3"]);
         assert_eq!(twice(&start!(stack, &memory(), OnError::Doubt, .idempotent_steps()), "502").await, "502 run 2");
 
-        let judged = start!(stack, &memory(), OnError::Doubt, .judge(|_, body| (body == b"run 1").then_some(Conclusion::Released)));
+        let judged = start!(stack, &memory(), OnError::Doubt, .judge(|_, body| (body == b"run 1").then_some(Disposition::Release)));
         assert_eq!(twice(&judged, "200").await, "200 run 2");
         assert_eq!(judged.post("/200", "200").await, "200 run 2 replayed");
     }

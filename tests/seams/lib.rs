@@ -11,8 +11,8 @@ mod back;
 mod layer;
 
 pub use idem_core::{
-    Advice, Attempt, Concluding, Conclusion, Detacher, Effect, Error, ErrorKind, Idem, Key,
-    KeyHash, OnError, Record, Reservation, Reserved, State, admin, store,
+    Advice, Attempt, Concluding, Detacher, Effect, Error, ErrorKind, Idem, Key, KeyHash, OnError,
+    Record, Reservation, Reserved, State, admin, store,
 };
 
 /// Only a trait's own crate can implement it for every connection of a library, so the adapters get a

@@ -64,10 +64,7 @@ impl FromStr for OnError {
     }
 }
 
-/// What a value says about its effect. The caller gets the value in each case.
-///
-/// The `outcome` option returns one for each `Ok`. An HTTP handler may put one in its response's
-/// extensions, to overrule the status code.
+/// What an `Ok` value means, for the `outcome` option. The caller gets the value in each case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Conclusion {
     /// The effect is done, and the value is stored.

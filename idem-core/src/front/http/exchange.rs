@@ -6,9 +6,9 @@ use http::{Response, Uri, request};
 
 use super::body::{Body, BoxError, Rest};
 use super::problem::Problem;
-use super::rules::{Credentials, Rules};
+use super::rules::{Credentials, Disposition, Rules};
 use super::stored::Stored;
-use crate::{Concluding, Conclusion, Detacher, Reservation, Reserved};
+use crate::{Concluding, Detacher, Reservation, Reserved};
 
 /// What to do with a request.
 #[expect(clippy::large_enum_variant, reason = "it is matched at once")]
@@ -51,15 +51,15 @@ impl Rules {
         B: http_body::Body<Data = Bytes, Error: Into<BoxError>>,
     {
         let (head, body) = response.into_parts();
-        let body = match self.conclusion_by_head(&head) {
-            Some(Conclusion::Released | Conclusion::InDoubt) => Body::untouched(body),
+        let body = match self.disposition_by_head(&head) {
+            Some(Disposition::Release | Disposition::Doubt) => Body::untouched(body),
             _ => Body::buffer(body, self.idem.max_value_size()).await,
         };
-        let concluding = match (self.conclusion(&head, &body), &body.rest) {
-            (Conclusion::Released, _) => reservation.release(),
-            (Conclusion::InDoubt, _) | (_, Rest::Failed(_)) => reservation.doubt(),
-            (Conclusion::Done, Rest::End) => reservation.complete(&Stored::new(&head, &body)),
-            (Conclusion::Done, Rest::Unread(_)) => reservation.complete_oversized(),
+        let concluding = match (self.disposition(&head, &body), &body.rest) {
+            (Disposition::Release, _) => reservation.release(),
+            (Disposition::Doubt, _) | (_, Rest::Failed(_)) => reservation.doubt(),
+            (Disposition::Store, Rest::End) => reservation.complete(&Stored::new(&head, &body)),
+            (Disposition::Store, Rest::Unread(_)) => reservation.complete_oversized(),
         };
         (concluding, Response::from_parts(head, body))
     }

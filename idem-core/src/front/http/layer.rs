@@ -8,9 +8,8 @@ use http::request::Parts;
 use http::{HeaderName, response};
 
 use super::header::IDEMPOTENCY_KEY;
-use super::rules::{KeySource, Rules};
+use super::rules::{Disposition, KeySource, Rules};
 use super::service_name::ServiceName;
-use crate::Conclusion;
 use crate::{Idem, OnError};
 
 /// Makes `POST` and `PATCH` run once for each caller and `Idempotency-Key`. It needs a tokio
@@ -154,7 +153,7 @@ impl<R> IdempotencyLayer<R> {
     /// with a 200. If `judge` gives `None`, the status decides.
     pub fn judge(
         self,
-        judge: impl Fn(&response::Parts, &[u8]) -> Option<Conclusion> + Send + Sync + 'static,
+        judge: impl Fn(&response::Parts, &[u8]) -> Option<Disposition> + Send + Sync + 'static,
     ) -> Self {
         Self { rules: Rules { judge: Some(Arc::new(judge)), ..self.rules }, ..self }
     }

@@ -24,7 +24,7 @@
 //! ```
 //!
 //! A handler finds its [`Attempt`](crate::Attempt) in the request's extensions, and can overrule
-//! what becomes of the key with a [`Conclusion`](crate::Conclusion). To shut down gracefully, await
+//! what becomes of the key with a [`Disposition`]. To shut down gracefully, await
 //! [`Idem::flush_async`](crate::Idem::flush_async) after the server: it waits for the handlers
 //! whose clients hung up. [The manual](crate::manual::http) lists every answer.
 
@@ -78,6 +78,7 @@ mod tower;
 
 pub use self::body::Body;
 pub use self::layer::IdempotencyLayer;
+pub use self::rules::Disposition;
 #[cfg(feature = "http")]
 pub use self::tower::Idempotency;
 pub use crate::OnError;

@@ -11,12 +11,12 @@ use super::meaning::MediaType;
 use super::problem::{Problem, STEP_REFUSED};
 use super::service_name::ServiceName;
 use super::{grpc, header, meaning};
-use crate::{Conclusion, Effect, Idem, Key, OnError};
+use crate::{Effect, Idem, Key, OnError};
 
 #[cfg(feature = "http")]
 type FindUri = Arc<dyn Fn(&request::Parts) -> Uri + Send + Sync>;
 type OfRequest<T> = Arc<dyn Fn(&request::Parts, &[u8]) -> Option<T> + Send + Sync>;
-type Judge = Arc<dyn Fn(&response::Parts, &[u8]) -> Option<Conclusion> + Send + Sync>;
+type Judge = Arc<dyn Fn(&response::Parts, &[u8]) -> Option<Disposition> + Send + Sync>;
 
 #[derive(Clone)]
 pub(super) struct Rules {
@@ -49,6 +49,18 @@ pub(super) struct Credentials {
 pub(super) enum KeySource {
     Header(HeaderName),
     Body(OfRequest<String>),
+}
+
+/// What a response does to its request's key. The status code decides by default. A handler can
+/// overrule that by putting a `Disposition` in its response's extensions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Disposition {
+    /// Store this response, and replay it to every retry.
+    Store,
+    /// Nothing happened, so a retry runs the handler again.
+    Release,
+    /// Something may have happened, so the key is left in doubt.
+    Doubt,
 }
 
 impl Rules {
@@ -130,7 +142,7 @@ impl Rules {
     }
 
     /// What becomes of the key, unless that depends on the response's body or its trailers.
-    pub(super) fn conclusion_by_head(&self, head: &response::Parts) -> Option<Conclusion> {
+    pub(super) fn disposition_by_head(&self, head: &response::Parts) -> Option<Disposition> {
         let is_plain = self.judge.is_none() && !grpc::is_spoken(&head.headers);
         let status = if head.headers.contains_key(STEP_REFUSED) {
             Some(StatusCode::INTERNAL_SERVER_ERROR)
@@ -140,30 +152,35 @@ impl Rules {
         head.extensions.get().copied().or(status.map(|status| self.by_status(status)))
     }
 
-    pub(super) fn conclusion<B>(&self, head: &response::Parts, body: &Body<B>) -> Conclusion {
+    pub(super) fn disposition<B>(&self, head: &response::Parts, body: &Body<B>) -> Disposition {
         let is_whole = matches!(body.rest, Rest::End);
         let judged =
             || self.judge.as_ref().filter(|_| is_whole).and_then(|judge| judge(head, &body.read));
-        self.conclusion_by_head(head).or_else(judged).unwrap_or_else(|| {
+        self.disposition_by_head(head).or_else(judged).unwrap_or_else(|| {
             let is_grpc = head.status == StatusCode::OK && grpc::is_spoken(&head.headers);
-            self.by_status(if is_grpc {
-                grpc::status(&head.headers, body.trailers.as_deref())
-            } else {
-                head.status
-            })
+            let trailers = body.trailers.as_deref();
+            self.by_status(
+                if trailers.is_some_and(|trailers| trailers.contains_key(STEP_REFUSED)) {
+                    StatusCode::INTERNAL_SERVER_ERROR
+                } else if is_grpc {
+                    grpc::status(&head.headers, trailers)
+                } else {
+                    head.status
+                },
+            )
         })
     }
 
-    pub(super) fn by_status(&self, status: StatusCode) -> Conclusion {
+    pub(super) fn by_status(&self, status: StatusCode) -> Disposition {
         match status.as_u16() {
             // After a 101, the work goes on where the layer cannot see it. 499 is a client that left.
-            100..200 | 408 | 499 | 502 | 504 => Conclusion::InDoubt,
+            100..200 | 408 | 499 | 502 | 504 => Disposition::Doubt,
             // These statuses ask for the same request again, later or elsewhere.
-            307 | 308 | 409 | 425 | 429 => Conclusion::Released,
-            400..500 if !self.stores_client_errors => Conclusion::Released,
-            200..500 => Conclusion::Done,
-            _ if self.on_error == OnError::Release => Conclusion::Released,
-            _ => Conclusion::InDoubt,
+            307 | 308 | 409 | 425 | 429 => Disposition::Release,
+            400..500 if !self.stores_client_errors => Disposition::Release,
+            200..500 => Disposition::Store,
+            _ if self.on_error == OnError::Release => Disposition::Release,
+            _ => Disposition::Doubt,
         }
     }
 }

@@ -14,7 +14,7 @@ use http_body::{Body as _, Frame};
 
 use super::super::body::{Body, BoxError};
 use super::super::problem::Problem;
-use crate::Conclusion;
+use super::super::rules::Disposition;
 
 type Polled<T, E = BoxError> = Poll<Option<Result<T, E>>>;
 
@@ -30,8 +30,8 @@ pub(super) fn response_head(response: &HttpResponse<()>) -> Response<()> {
     let mut head = Response::new(());
     (*head.status_mut(), *head.headers_mut()) =
         (status(response.status()), headers(response.headers()));
-    if let Some(conclusion) = response.extensions().get::<Conclusion>() {
-        head.extensions_mut().insert(*conclusion);
+    if let Some(disposition) = response.extensions().get::<Disposition>() {
+        head.extensions_mut().insert(*disposition);
     }
     head
 }

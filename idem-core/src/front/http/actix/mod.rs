@@ -35,8 +35,7 @@ use super::IdempotencyLayer;
 use super::body::Body;
 use super::exchange::Admission;
 use super::problem::Problem;
-use super::rules::Rules;
-use crate::Conclusion;
+use super::rules::{Disposition, Rules};
 use crate::{Idem, OnError, Reservation};
 
 json_module!(actix_web::web::Json);
@@ -55,9 +54,19 @@ json_module!(actix_web::web::Json);
 /// ```
 #[must_use]
 pub fn refusal(error: crate::Error) -> Error {
-    let cause = error.to_string();
+    let cause = RefusedStep(error.to_string());
     let response = convert::response(Problem::StepRefused(error).into_response(false));
     InternalError::from_response(cause, response).into()
+}
+
+/// The cause inside a [`refusal`], by which the middleware knows one that has not become a response.
+#[derive(Debug)]
+struct RefusedStep(String);
+
+impl std::fmt::Display for RefusedStep {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
 }
 
 /// The middleware, to pass to `wrap`.
@@ -157,8 +166,9 @@ where
         // Only an error that blames the request shows that the handler did not run.
         Err(error) => {
             let status = convert::status(error.as_response_error().status_code());
-            let is_refusal =
-                status.is_client_error() && layer.rules.by_status(status) != Conclusion::InDoubt;
+            let is_refusal = status.is_client_error()
+                && error.as_error::<InternalError<RefusedStep>>().is_none()
+                && layer.rules.by_status(status) != Disposition::Doubt;
             if is_refusal { reservation.release() } else { reservation.doubt() }.await;
             return Err(error);
         }
