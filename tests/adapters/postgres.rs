@@ -69,11 +69,13 @@ async fn a_body_that_ends_the_transaction_fails_the_call() {
     }
     let database = Database::new("POSTGRES");
     let (idem, mut client) = (Idem::open(&database.url).unwrap(), connect(&database.url).await);
-    for sql in ["COMMIT", "ROLLBACK"] {
+    let cases = [
+        ("COMMIT", "in transaction blocks"),
+        ("COMMIT; BEGIN", "does not exist"),
+        ("ROLLBACK", "ended inside the body"),
+    ];
+    for (sql, cause) in cases {
         let mut tx = client.transaction().await.unwrap();
-        assert_says(
-            &end(&idem, &mut tx, sql).await.unwrap_err(),
-            "only be used in transaction blocks",
-        );
+        assert_says(&end(&idem, &mut tx, sql).await.unwrap_err(), cause);
     }
 }

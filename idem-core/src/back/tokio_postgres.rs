@@ -17,15 +17,10 @@ mod adapter {
     use std::ops::Deref;
 
     use futures_util::FutureExt;
-    use futures_util::future::try_join;
     use tokio_postgres::Transaction as Open;
 
     use super::{Error, bind, cells, describe};
     use crate::tx::{Dialect, Role, Rows, SqlError, Statement, Transaction};
-
-    /// Fails if SQL of the caller's own has ended the transaction. It shares a query's round trip, so
-    /// that nothing need wait for the savepoint.
-    const IS_OPEN: &str = "SAVEPOINT idem_probe; RELEASE SAVEPOINT idem_probe";
 
     /// Marks the implementation for the library's own transaction.
     #[derive(Debug)]
@@ -62,13 +57,12 @@ mod adapter {
 
     async fn send(transaction: &Open<'_>, statement: &Statement<'_>) -> Result<Rows, Error> {
         match statement.role {
-            // If one of these fails, the transaction is aborted, and the next statement says so.
-            Role::Open | Role::Keep => queue(transaction, statement),
-            Role::Undo => transaction.batch_execute(statement.sql).await?,
+            // If this fails, the transaction is aborted, and the query behind it says so.
+            Role::Open => queue(transaction, statement),
+            // A failed release must be awaited, because the client reports an aborted commit as a success.
+            Role::Keep | Role::Undo => transaction.batch_execute(statement.sql).await?,
             Role::Query => {
-                let params = bind(&statement.params);
-                let query = transaction.query_typed(statement.sql, &params);
-                let ((), rows) = try_join(transaction.batch_execute(IS_OPEN), query).await?;
+                let rows = transaction.query_typed(statement.sql, &bind(&statement.params)).await?;
                 return Ok(Rows::new(cells(&rows, statement.columns)?, 0));
             }
         }
