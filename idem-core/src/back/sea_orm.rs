@@ -5,6 +5,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, TryFutureExt};
@@ -14,9 +15,13 @@ use sea_orm::{
 };
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::task::{block_in_place, unconstrained};
+use tokio::time::timeout;
 
 use super::sqlx::v0_9::describe;
 use crate::tx::{Cell, Dialect, Param, Role, Rows, SqlError, Statement, Transaction};
+
+/// How long a call that is dropped inside a `LocalSet` may block the set's thread.
+const LOCAL_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Marks this adapter's implementation.
 #[derive(Debug)]
@@ -78,11 +83,11 @@ impl<T> Drop for Unstoppable<'_, T> {
         }
         // The task may have used up its budget, and would then never be woken.
         let mut statement = unconstrained(statement);
-        let mut finish = || drop(pollster::block_on(&mut statement));
-        // In a `LocalSet`, `block_in_place` panics. That thread is not one of the runtime's
-        // workers, so it may simply block.
-        if catch_unwind(AssertUnwindSafe(|| block_in_place(&mut finish))).is_err() {
-            finish();
+        let finish = || block_in_place(|| drop(pollster::block_on(&mut statement)));
+        // In a `LocalSet`, `block_in_place` panics, and the set's other tasks cannot go on elsewhere. The
+        // statement may be waiting for a lock that one of them holds, so the wait there is limited.
+        if catch_unwind(AssertUnwindSafe(finish)).is_err() {
+            drop(pollster::block_on(unconstrained(timeout(LOCAL_PATIENCE, statement))));
         }
     }
 }
