@@ -115,17 +115,21 @@ impl<C: Connector> Pool<C> {
     }
 
     fn close_when_idle(&self, slot: &Slot<C::Connection>, connection: &Arc<C::Connection>) {
-        let (connector, place, uses) =
-            (self.connector.clone(), slot.connection.clone(), slot.uses.clone());
-        let opened = Arc::downgrade(connection);
+        let (place, uses) = (Arc::downgrade(&slot.connection), slot.uses.clone());
+        let (connector, opened) = (self.connector.clone(), Arc::downgrade(connection));
+        // A request that is in flight has a reference too.
+        let is_idle = move |held: &mut Arc<_>| Arc::strong_count(held) == 1;
         tokio::spawn(async move {
-            while opened.strong_count() > 0 {
+            loop {
                 sleep(IDLE).await;
-                if uses.swap(0, Relaxed) == 0 {
-                    let mut place = place.lock().await;
-                    if let Some(idle) = place.take_if(|held| Arc::as_ptr(held) == opened.as_ptr()) {
-                        connector.close(&idle).await;
-                    }
+                let Some(place) = place.upgrade().filter(|_| opened.strong_count() > 0) else {
+                    return;
+                };
+                let mut place = place.lock().await;
+                if uses.swap(0, Relaxed) == 0
+                    && let Some(idle) = place.take_if(is_idle)
+                {
+                    connector.close(&idle).await;
                 }
             }
         });

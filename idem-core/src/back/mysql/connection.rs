@@ -1,7 +1,7 @@
 //! One connection, on which scripts are pipelined. The server answers them in order.
 
 use std::mem;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use tokio::sync::oneshot::error::TryRecvError;
 use tokio::sync::{Mutex, oneshot};
@@ -36,8 +36,10 @@ pub(super) struct Server {
 pub(super) struct Connection {
     /// The halves are taken out while a script is sent, so that nothing can follow a half-sent one.
     halves: Mutex<Option<Halves>>,
-    /// How many scripts are in flight, or have failed and are not rolled back yet.
-    unsettled: AtomicUsize,
+    /// The number of the last script that was sent.
+    sent: AtomicU64,
+    /// The number of the last script that is known to have left no transaction open.
+    settled: AtomicU64,
 }
 
 struct Halves {
@@ -97,7 +99,7 @@ impl Connector for Server {
         let lock = format!("idem-{:x}-{slot}", self.id);
         let (sender, receiver) = connect(&self.settings, Some(&lock)).await?.split();
         let halves = Halves { sender, receiver: passed_on(receiver) };
-        Ok(Connection { halves: Some(halves).into(), unsettled: 0.into() })
+        Ok(Connection { halves: Some(halves).into(), sent: 0.into(), settled: 0.into() })
     }
 
     fn is_closed(connection: &Connection) -> bool {
@@ -136,38 +138,42 @@ fn passed_on(receiver: Wire) -> oneshot::Receiver<Wire> {
 impl Connection {
     /// Runs a script in one round trip, and rolls back if it fails.
     pub(super) async fn run(&self, script: &str) -> Result<Results, Failure> {
-        // If the script ahead fails, this script's `START TRANSACTION` would commit its partial
-        // work.
-        let first = if self.unsettled.fetch_add(1, Relaxed) > 0 { ROLLBACK_FIRST } else { "" };
-        let mut results = Vec::new();
-        let result = match self.exchange(&[first, script], &mut results).await {
-            Ok(()) => Ok(results),
-            Err(fault) => {
-                let failure = Failure { results: results.len(), ..fault.into() };
-                let is_known = failure.error.verdict() != Verdict::Unknown;
-                if !is_known || self.exchange(&["ROLLBACK"], &mut results).await.is_err() {
-                    // The script stays unsettled, so every later one rolls back first.
-                    return Err(failure);
-                }
-                Err(failure)
-            }
+        let (mut results, mut number) = (Vec::new(), 0);
+        let Err(fault) = self.exchange(script, &mut number, &mut results).await else {
+            return Ok(results);
         };
-        self.unsettled.fetch_sub(1, Relaxed);
-        result
+        let failure = Failure { results: results.len(), ..fault.into() };
+        // A script that has been sent since rolls back first anyway.
+        if failure.error.verdict() != Verdict::Unknown && self.sent.load(Relaxed) == number {
+            drop(self.exchange("ROLLBACK", &mut number, &mut results).await);
+        }
+        Err(failure)
     }
 
-    async fn exchange(&self, script: &[&str], results: &mut Results) -> Result<(), Fault> {
+    /// Sets `number` to the script's place in the order of sending.
+    async fn exchange(
+        &self,
+        script: &str,
+        number: &mut u64,
+        results: &mut Results,
+    ) -> Result<(), Fault> {
         let broken = || Fault::Broken("an earlier request broke the connection".into());
         let (pass_on, next_turn) = oneshot::channel();
         let mut place = self.halves.lock().await;
         let mut halves = place.take().ok_or_else(broken)?;
         let turn = mem::replace(&mut halves.receiver, next_turn);
-        halves.sender.ask(script).await?;
+        *number = self.sent.fetch_add(1, Relaxed) + 1;
+        // If the script ahead fails, this one's `START TRANSACTION` would commit what that has left.
+        let first = if self.settled.load(Relaxed) + 1 < *number { ROLLBACK_FIRST } else { "" };
+        halves.sender.ask(&[first, script]).await?;
         *place = Some(halves);
         drop(place);
 
         let mut receiver = turn.await.map_err(|_| broken())?;
         let answer = receiver.answer(results).await;
+        if answer.is_ok() {
+            self.settled.store(*number, Relaxed);
+        }
         if !matches!(answer, Err(Fault::Broken(_))) {
             drop(pass_on.send(receiver));
         }

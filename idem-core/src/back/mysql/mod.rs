@@ -28,7 +28,7 @@ use crate::store::{Applied, AsyncStore, Limits, Op, Page, REPLY_BYTES, Reply, Sc
 use crate::tx::Table;
 
 /// Batches are limited, because the server's work for each update grows with the size of its batch.
-const BATCH_SIZE: usize = 256;
+const BATCH_SIZE: usize = 80;
 
 /// The room in a script for all but its value: a record's other parts, and the SQL.
 const OVERHEAD: usize = 64 << 10;

@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use futures_util::future::join;
+use futures_util::FutureExt;
+use futures_util::future::try_join;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
@@ -96,7 +97,11 @@ impl Connection {
                 self.client.query(&statement, &values).await?
             }
             // The statement is sent unnamed, and is prepared for next time in the same round trip.
-            None => join(self.client.query_typed(sql, params), self.prepare(sql, params)).await.0?,
+            None => {
+                try_join(self.client.query_typed(sql, params), self.prepare(sql, params).map(Ok))
+                    .await?
+                    .0
+            }
         };
         if self.unreplicated.load(SeqCst) != before {
             return Err(StoreError::unknown(

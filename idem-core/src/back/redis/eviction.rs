@@ -8,7 +8,7 @@ use super::settings::Address;
 use crate::store::StoreError;
 
 /// The lowest count of evicted keys that each server has reported. It outlives the connections, so
-/// that an eviction between two of them is noticed too. Only a restart lowers a count.
+/// that an eviction between two of them is noticed too. A restart or `CONFIG RESETSTAT` lowers a count.
 #[derive(Default)]
 pub(super) struct Evictions(Mutex<BTreeMap<Address, u64>>);
 
