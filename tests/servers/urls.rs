@@ -37,6 +37,8 @@ fn each_postgres_parameter_works_or_is_named() {
         (format!("{by_name}?sslmode=verify-full&sslrootcert={ca}"), "certificate"),
         (format!("{url}?sslmode=require&sslrootcert={}", server("POSTGRES_CA")), "certificate"),
         (format!("{url}?sslmode=verify-ca&sslrootcert=/no/such/file"), "`sslrootcert`"),
+        // The pooler offers no TLS.
+        (format!("{}?sslrootcert={ca}", server("PGBOUNCER")), "TLS"),
         (format!("{url}?sslmode=always"), "`sslmode`"),
         (format!("{url}?connect_timeout=soon"), "`connect_timeout`"),
         (format!("{url}?sslcrl=revoked.pem"), "`sslcrl`"),

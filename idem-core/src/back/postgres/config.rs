@@ -179,7 +179,13 @@ impl Parameters {
             Some(_) => Verify::Issuer,
             None => Verify::Nothing,
         };
-        let default = if implied == Verify::IssuerAndHost { "verify-full" } else { "prefer" };
+        let is_on_a_socket = self.0["host"].starts_with('/');
+        let default = match implied {
+            Verify::IssuerAndHost => "verify-full",
+            // Otherwise an impostor could get round the check by offering no TLS.
+            Verify::Issuer if !is_on_a_socket => "require",
+            _ => "prefer",
+        };
         let (mode, verify) =
             match &*self.0.get("sslmode").map_or(default.into(), |mode| mode.to_lowercase()) {
                 "disable" => ("disable", None),
