@@ -22,7 +22,7 @@ use super::pool::{CONNECTIONS, PIPELINE, Pool, TIMEOUT};
 use super::sql::{self, Bisection, PAGE_BYTES, PAGE_ROWS};
 use super::tokio_postgres::{bind, cells, describe};
 use crate::store::{Applied, AsyncStore, Limits, Op, Page, Reply, Scan, StoreError, Verdict};
-use crate::tx::Table;
+use crate::tx::{PartialReplies, Table};
 
 /// Batches are limited, because each write holds an advisory lock, and the server has room for
 /// about 6,400 in all.
@@ -73,19 +73,16 @@ impl Postgres {
     }
 
     async fn transact(&self, ops: &[Op]) -> Result<Vec<Reply>, Failure> {
-        let replies = self.send(ops).await?;
-        let unmade = ops.iter().zip(&replies).filter(|(_, reply)| reply.is_none());
-        let reads: Vec<_> = unmade.map(|(op, _)| Op::read(op.key)).collect();
-        let mut rows = Vec::new();
+        let replies = PartialReplies::new(ops, self.send(ops).await?);
+        let (reads, mut rows) = (replies.reads(), Vec::new());
         if !reads.is_empty() {
             // The other writes are committed, so a failure is no longer a refusal of the whole
             // batch.
             rows = self.send(&reads).await.map_err(|failure| StoreError::unknown(failure.error))?;
         }
-        let mut rows = rows.into_iter().flatten();
-        let answer =
-            |(op, reply): (&Op, Option<_>)| reply.or_else(|| Some(rows.next()?.explaining(op)));
-        Ok(ops.iter().zip(replies).filter_map(answer).collect())
+        Ok(replies
+            .complete(rows)
+            .ok_or_else(|| StoreError::unknown("PostgreSQL did not answer a read"))?)
     }
 }
 

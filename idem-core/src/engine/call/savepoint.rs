@@ -8,7 +8,8 @@ use super::context::CallContext;
 use super::sharing::Use;
 use crate::store::{Applied, Op, Reply, StoreError};
 use crate::tx::{
-    BlockingTransaction, Cell, Column, Dialect, Role, Rows, SqlError, Statement, Table, Transaction,
+    BlockingTransaction, Cell, Column, Dialect, PartialReplies, Role, Rows, SqlError, Statement,
+    Table, Transaction,
 };
 
 /// A call's savepoint.
@@ -119,22 +120,16 @@ impl<X: Transaction<Via>, Via> Savepoint<X, Via> {
 
     /// Sends one statement, and then reads the keys of the writes that it did not make.
     async fn apply_part(&mut self, ops: &[Op]) -> Result<Vec<Reply>, StoreError> {
-        let replies = self.send(ops).await?;
-        let unmade = ops.iter().zip(&replies).filter(|(_, reply)| reply.is_none());
-        let reads: Vec<_> = unmade.map(|(op, _)| Op::read(op.key)).collect();
-        let mut found =
-            if reads.is_empty() { Vec::new() } else { self.send(&reads).await? }.into_iter();
-        let answer =
-            |(op, reply): (&Op, Option<_>)| reply.or_else(|| Some(found.next()??.explaining(op)));
-        ops.iter().zip(replies).map(answer).collect::<Option<_>>().ok_or_else(elsewhere)
+        let replies = PartialReplies::new(ops, self.send(ops).await?);
+        let reads = replies.reads();
+        let found = if reads.is_empty() { Vec::new() } else { self.send(&reads).await? };
+        replies.complete(found).ok_or_else(elsewhere)
     }
 
     async fn send(&mut self, ops: &[Op]) -> Result<Vec<Option<Reply>>, StoreError> {
         let statement = self.table.statement(ops);
         let rows = self.transaction.send(&statement).await.map_err(|error| self.failure(error))?;
-        let mut replies = self.table.replies(&statement, rows);
-        replies.resize(ops.len(), None);
-        Ok(replies)
+        Ok(self.table.replies(&statement, rows))
     }
 
     /// Releases the savepoint, which keeps its work. If this future is dropped part way, the body's
