@@ -59,6 +59,23 @@ fn a_witness_catches_up_after_the_reply_to_its_write_was_lost() {
 }
 
 #[test]
+fn an_idle_process_writes_its_witness_again_after_that_failed() {
+    let rig = Rig::new();
+    let survivor = Survivor::new(rig.open());
+    let tries = Arc::new(AtomicUsize::new(0));
+    let count = tries.clone();
+    rig.hook(move |op, rows| {
+        let fails = writes_a_witness(op) && count.fetch_add(1, SeqCst) < 3;
+        if fails { Err(StoreError::busy("it is locked")) } else { Ok(rows.apply(op)) }
+    });
+    let backup = rig.rows().by_key.clone();
+    survivor.pay(2).unwrap();
+    eventually(|| tries.load(SeqCst) > 3);
+    rig.rows().by_key = backup;
+    survivor.assert_refuses(LOST);
+}
+
+#[test]
 fn a_sign_of_loss_counts_although_the_other_probe_of_its_batch_failed() {
     let failed = || Err(StoreError::unknown("timed out"));
     let cases: [(Replied, Replied); 2] =

@@ -22,6 +22,8 @@ pub(crate) static KEY: LazyLock<KeyHash> = LazyLock::new(|| KeyHash::of(&[b"idem
 /// How long a witness outlasts its process's last write.
 const WITNESS_LIFE: Millis = 30 * DAY;
 
+const MOST_DOUBLINGS: u32 = 16;
+
 pub(super) struct Identity {
     status: Status,
     witness: Witness,
@@ -47,8 +49,11 @@ struct Witness {
     expected: Option<Version>,
     confirmed: Option<Confirmed>,
     is_being_written: bool,
-    /// Results were sent while a write was in flight, so the witness does not cover them yet.
+    /// The witness does not cover every result yet, because its write failed or was already in flight.
     is_behind: bool,
+    /// How many writes have failed in a row, and when an idle process tries the next.
+    failures: u32,
+    retry_at: Millis,
 }
 
 /// A write of the witness that the store acknowledged.
@@ -89,6 +94,11 @@ impl Identity {
         if let Status::Known(version) = self.status { Some(version) } else { None }
     }
 
+    /// When an idle process should next write its witness, if that is behind.
+    pub(super) fn next_due(&self) -> Option<Millis> {
+        (self.witness.is_behind && self.version().is_some()).then_some(self.witness.retry_at)
+    }
+
     pub(super) fn is_unasked(&self) -> bool {
         matches!(self.status, Status::Unknown { is_asked: false })
     }
@@ -109,7 +119,7 @@ impl Identity {
     }
 
     /// The operations to add to a batch.
-    pub(super) fn probe(&mut self, need: Need) -> (Probes, Vec<Op>) {
+    pub(super) fn probe(&mut self, need: Need, now: Millis) -> (Probes, Vec<Op>) {
         let (witness, mut ops) = (&mut self.witness, Vec::new());
         match &mut self.status {
             Status::Unknown { is_asked } if need.check || !*is_asked => {
@@ -122,7 +132,7 @@ impl Identity {
                 witness.is_behind |= need.witness;
                 let writes = witness.is_behind
                     && !witness.is_being_written
-                    && (need.witness || need.is_idle);
+                    && (need.witness || need.is_idle && now >= witness.retry_at);
                 match witness.confirmed {
                     None if need.check || writes => ops.push(Op::read(*KEY)),
                     Some(_) if need.check && !writes => ops.push(Op::read(witness.key())),
@@ -141,12 +151,16 @@ impl Identity {
         &mut self,
         probes: &Probes,
         answered: impl Iterator<Item = (Op, Result<Reply, StoreError>)>,
+        now: Millis,
     ) -> Result<(), StoreError> {
         let mut trust = self.check();
         for (op, reply) in answered {
             let verdict = if op.key == *KEY {
                 reply.and_then(|reply| self.observe_identity(&op, reply))
             } else {
+                if op.write.is_some() {
+                    self.witness.note_write(reply.is_ok(), now);
+                }
                 self.witness.observe(probes.0, &op, reply)
             };
             trust = match verdict {
@@ -187,13 +201,20 @@ impl Witness {
         )
     }
 
+    /// A write that failed is tried again, after a pause that doubles up to about a minute.
+    fn note_write(&mut self, was_answered: bool, now: Millis) {
+        self.is_being_written = false;
+        self.is_behind |= !was_answered;
+        self.failures = if was_answered { 0 } else { MOST_DOUBLINGS.min(self.failures + 1) };
+        self.retry_at = if was_answered { 0 } else { now + (1 << self.failures) };
+    }
+
     fn observe(
         &mut self,
         floor: Option<Confirmed>,
         op: &Op,
         reply: Result<Reply, StoreError>,
     ) -> Result<(), StoreError> {
-        self.is_being_written &= op.write.is_none();
         let reply = reply?;
         let (now, is_written) = (reply.now, reply.applied == Applied::Written);
         let found = row_after(op, reply)?.map(|row| row.version);

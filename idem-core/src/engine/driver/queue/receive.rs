@@ -31,7 +31,7 @@ impl Queue {
 
         let probes = batch.ops.len() - batch.jobs.len();
         let answered = batch.ops.drain(..probes).zip(replies.drain(..probes));
-        let mut trust = self.identity.observe(&batch.probes, answered);
+        let mut trust = self.identity.observe(&batch.probes, answered, now);
         if let Some(cause) = self.evidence_of_loss(&batch, &replies) {
             trust = Err(cause);
         }

@@ -37,7 +37,9 @@ impl Queue {
         let alarm = self.alarms.first().map_or(Millis::MAX, |(due, _)| *due);
         let is_paced = self.lanes.light() > 0 && self.lanes.in_flight > 0;
         let gap = if is_paced { self.lanes.last_sent + GAP } else { Millis::MAX };
-        (!self.is_empty() && self.has_room()).then_some(alarm.min(gap).min(self.next_renewal))
+        let jobs =
+            (!self.is_empty() && self.has_room()).then_some(alarm.min(gap).min(self.next_renewal));
+        jobs.into_iter().chain(self.identity.next_due().filter(|_| self.lanes.in_flight == 0)).min()
     }
 
     fn has_room(&self) -> bool {
@@ -69,7 +71,7 @@ impl Queue {
             is_idle: self.lanes.in_flight == 0 && batch.jobs.is_empty(),
         };
         let probes;
-        (batch.probes, probes) = self.identity.probe(need);
+        (batch.probes, probes) = self.identity.probe(need, now);
         batch.ops.splice(..0, probes);
         if batch.ops.is_empty() {
             return None;
