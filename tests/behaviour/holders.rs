@@ -46,6 +46,8 @@ fn a_dead_holder_leaves_a_doubt_at_once_and_a_paused_one_does_not() {
     // The dead process's request may still be on its way to the provider.
     let unfound = effect(&idem).recover(|_| Ok(None)).run::<u8, Fail>(|_| unreachable!());
     assert_eq!(kind(unfound), ErrorKind::InDoubt);
+    let doubt = idem.list(Filter::default()).next().unwrap().unwrap();
+    assert!(doubt.settling_left().unwrap() > Duration::from_secs(15), "the lease was cut short");
     let found = effect(&idem).recover(|_| Ok(Some(7))).run::<u8, Fail>(|_| unreachable!());
     assert_eq!(found.unwrap().value, 7);
 }

@@ -88,7 +88,8 @@ impl Record {
             })
         })?;
         if row.is_abandoned && head.stage == Stage::Running {
-            head.lease = head.lease.min(now.saturating_sub(head.since));
+            // The lease has lapsed as of now. Its length stays, because the provider gets that long too.
+            head.since = head.since.min(now.saturating_sub(head.lease));
         }
         Ok(Self(Box::new(Inner { key, version: row.version, now, head, data: row.data, sections })))
     }
