@@ -96,7 +96,7 @@ impl Tree {
     pub(super) fn to_name(&self) -> String {
         match self {
             Self::Text(name) | Self::Key(name) => name.clone(),
-            other => other.to_string(),
+            other => Shown { tree: other, is_in_a_name: true }.to_string(),
         }
     }
 }
@@ -104,32 +104,49 @@ impl Tree {
 /// Bytes become arrays of numbers. What JSON cannot hold, such as a NaN, becomes text.
 impl Display for Tree {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Shown { tree: self, is_in_a_name: false }.fmt(f)
+    }
+}
+
+struct Shown<'a> {
+    tree: &'a Tree,
+    /// Inside a member's name, further names are not quoted. Quoting at each level would double the text.
+    is_in_a_name: bool,
+}
+
+impl Display for Shown<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let child = |tree| Self { tree, ..*self };
         let comma = |index| if index == 0 { "" } else { "," };
-        if let Some(json) = self.private(RAW_JSON).filter(|json| is_json(json)) {
+        if let Some(json) = self.tree.private(RAW_JSON).filter(|json| is_json(json)) {
             return f.write_str(json);
         }
-        match self {
-            Self::Nil(_) => f.write_str("null"),
-            Self::Bool(value) => value.fmt(f),
-            Self::Unsigned(value) => value.fmt(f),
-            Self::Signed(value) => value.fmt(f),
-            Self::F32(value) => Self::F64((*value).into()).fmt(f),
-            Self::F64(value) if value.is_finite() => Json::from(*value).fmt(f),
-            Self::F64(value) => write!(f, "\"{value}\""),
-            Self::Number(text) => f.write_str(text),
-            Self::Text(text) | Self::Key(text) => Json::from(&**text).fmt(f),
-            Self::Bytes(bytes) => Json::from(&**bytes).fmt(f),
-            Self::List(items) => {
+        match self.tree {
+            Tree::Nil(_) => f.write_str("null"),
+            Tree::Bool(value) => value.fmt(f),
+            Tree::Unsigned(value) => value.fmt(f),
+            Tree::Signed(value) => value.fmt(f),
+            Tree::F32(value) => Tree::F64((*value).into()).fmt(f),
+            Tree::F64(value) if value.is_finite() => Json::from(*value).fmt(f),
+            Tree::F64(value) => write!(f, "\"{value}\""),
+            Tree::Number(text) => f.write_str(text),
+            Tree::Text(text) | Tree::Key(text) => Json::from(&**text).fmt(f),
+            Tree::Bytes(bytes) => Json::from(&**bytes).fmt(f),
+            Tree::List(items) => {
                 f.write_str("[")?;
                 for (index, item) in items.iter().enumerate() {
-                    write!(f, "{}{item}", comma(index))?;
+                    write!(f, "{}{}", comma(index), child(item))?;
                 }
                 f.write_str("]")
             }
-            Self::Map(members) => {
+            Tree::Map(members) => {
                 f.write_str("{")?;
                 for (index, (key, value)) in members.iter().enumerate() {
-                    write!(f, "{}{}:{value}", comma(index), Json::from(key.to_name()))?;
+                    if self.is_in_a_name {
+                        write!(f, "{}{}:{}", comma(index), child(key), child(value))?;
+                    } else {
+                        write!(f, "{}{}:{value}", comma(index), Json::from(key.to_name()))?;
+                    }
                 }
                 f.write_str("}")
             }
@@ -199,5 +216,17 @@ impl<'de, K: Deserialize<'de>, V: Deserialize<'de>> Visitor<'de> for Pairs<K, V>
 
     fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Self::Value, A::Error> {
         std::iter::from_fn(|| access.next_entry().transpose()).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn maps_that_are_keys_of_maps_are_shown_in_linear_space() {
+        let (tree, _) =
+            Tree::parse(Encoding::MessagePack, &[&[0x81; 20][..], &[1; 21]].concat()).unwrap();
+        assert_eq!(tree.to_string(), format!(r#"{{"{}1{}":1}}"#, "{".repeat(19), ":1}".repeat(19)));
     }
 }
