@@ -63,3 +63,32 @@ fn the_first_call_takes_over_the_shapes_that_fit_it() {
     );
     assert_eq!(functions(), ["behaviour::importing::deliver"]);
 }
+
+#[test]
+fn an_optional_field_is_checked_when_a_call_first_has_it() {
+    let (file, ledger) = (File::new(), Ledger::default());
+    let idem = file.open();
+    import(&idem, r#"{"order":1,"tenant":"a","note":7}"#);
+    assert_eq!(deliver(&idem, &ledger, 2, "a", None).unwrap(), 1);
+    assert_eq!(refusal(deliver(&idem, &ledger, 1, "a", Some("7"))).kind(), ErrorKind::Changed);
+}
+
+#[test]
+fn an_untagged_enum_may_be_imported_in_both_its_forms() {
+    #[derive(serde::Serialize)]
+    #[serde(untagged)]
+    enum Id {
+        Number(u8),
+        Text(&'static str),
+    }
+    #[idempotent(key = fields(id), store = idem, ttl = "forever")]
+    fn by_id(idem: &Idem, id: Id) -> Result<usize, Fail> {
+        Ok(0)
+    }
+    let file = File::new();
+    let idem = file.open();
+    let lines = ["1", r#""a""#]
+        .map(|id| format!(r#"{{"effect":"by_id","fields":{{"id":{id}}},"result":40}}"#));
+    idem.import(lines, false, |_, result| assert_eq!(result.unwrap(), Imported::Recorded)).unwrap();
+    assert_eq!([Id::Number(1), Id::Text("a")].map(|id| by_id(&idem, id).unwrap()), [40, 40]);
+}

@@ -70,7 +70,8 @@ impl Idem {
             {
                 return Ok(());
             }
-            listing.shapes.push(shape.clone());
+            // A build is checked only against the shapes before its own.
+            listing.shapes.insert(0, shape.clone());
             if self.replace(&listing, &listing.shapes).await? {
                 return Ok(());
             }

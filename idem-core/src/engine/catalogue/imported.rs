@@ -33,24 +33,43 @@ impl Shape {
         self.function == NO_FUNCTION
     }
 
+    /// Whether this is an imported shape whose every form the calls with the shape `own` have been checked
+    /// against. `own` then stands for its records. An optional field shows its form only once it is `Some`.
+    pub(super) fn is_an_import_checked_by(&self, own: &Self) -> bool {
+        let is_seen = |form: &Form| own.forms.iter().any(|seen| seen.path == form.path);
+        self.is_imported() && self.name == own.name && self.forms.iter().all(is_seen)
+    }
+
     /// Whether the two differ at most in their ids.
     pub(crate) fn describes_the_same_keys(&self, other: &Self) -> bool {
         (&self.name, &self.fields, &self.forms) == (&other.name, &other.fields, &other.forms)
     }
 
     /// Whether calls with `key` could have written the keys of this imported shape.
-    pub(super) fn could_come_from(&self, key: &DeclaredKey, survey: &Survey) -> bool {
+    pub(super) fn could_come_from(
+        &self,
+        key: &DeclaredKey,
+        survey: &Survey,
+        shapes: &[Self],
+    ) -> bool {
         let is_required = |field: &&DeclaredField| {
             let is_seen = survey.forms.iter().any(|form| form.path == field.name);
             is_seen
                 && field.hint != Hint::Optional
                 && !survey.optional.iter().any(|it| it == field.name)
         };
+        // A type of the program's own may be an untagged enum. The import shows that if it has both forms.
+        let varies = |own: &Form| {
+            let siblings = shapes.iter().filter(|it| it.is_imported() && it.name == self.name);
+            let is_imported_too = siblings.flat_map(|it| &it.forms).any(|form| form.is_like(own));
+            is_imported_too && own.ty.contains("::") && !own.ty.starts_with("alloc::")
+        };
         // An enum's variant is imported as text, and its form is not `Text`, so only scalars are compared.
         let rules_out = |own: &Form, imported: &Form| {
             own.path == imported.path
                 && own.kind != imported.kind
                 && matches!(own.kind, Kind::Bool | Kind::Number | Kind::Text)
+                && !varies(own)
         };
         self.fields.iter().all(|field| key.names().any(|name| name == field))
             && key.fields.iter().filter(is_required).all(|field| self.has_field(field.name))

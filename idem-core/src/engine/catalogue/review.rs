@@ -75,7 +75,8 @@ impl<'a> Review<'a> {
         let own = shapes.iter().position(|shape| self.fits(0, shape)).unwrap_or(shapes.len());
         shapes[..own].iter().position(|shape| {
             if shape.is_imported() {
-                let finds = |key| shape.could_come_from(self.key(key), &self.sighting.surveys[key]);
+                let finds =
+                    |key| shape.could_come_from(self.key(key), &self.sighting.surveys[key], shapes);
                 return self.keys_named(shape).next().is_some()
                     && !self.keys_named(shape).any(finds);
             }
@@ -145,8 +146,6 @@ impl<'a> Review<'a> {
 
     /// Adds the call's shapes and forms to `shapes`. The call must have no conflict with them.
     pub(super) fn register(&self, shapes: &mut Vec<Shape>) {
-        // From now on, the function's own shape stands for the records that were imported for it.
-        shapes.retain(|shape| !shape.is_imported() || self.keys_named(shape).next().is_none());
         // The `was` keys are registered first, because their builds came first.
         for key in self.keys().rev() {
             let at = shapes.iter().position(|shape| self.fits(key, shape)).unwrap_or_else(|| {
@@ -172,6 +171,11 @@ impl<'a> Review<'a> {
                     shape.redacted.push(name.clone());
                 }
                 shape.fields.extend(is_added.then_some(name));
+            }
+        }
+        for key in self.keys() {
+            if let Some(own) = shapes.iter().find(|shape| self.fits(key, shape)).cloned() {
+                shapes.retain(|shape| !shape.is_an_import_checked_by(&own));
             }
         }
         for shape in shapes {
