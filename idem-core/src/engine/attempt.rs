@@ -1,7 +1,11 @@
 //! What a body knows about its own run.
 
 use crate::KeyHash;
-use crate::engine::protocol::ROUND;
+
+/// The bits of a token that an attempt copies from the in-doubt attempt before it. All the attempts
+/// at one doubt therefore share them, without storing anything more. [`Attempt::fresh_key`] is derived
+/// from them.
+pub(crate) const ROUND: u64 = 0xffff_ff00_0000_0000;
 
 /// One run of an effect's body. It offers two idempotency keys to send to a provider,
 /// [`key`](Self::key) and [`fresh_key`](Self::fresh_key).

@@ -4,7 +4,6 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
 use crate::KeyHash;
-use crate::engine::idem::Idem;
 use crate::engine::record::Record;
 use crate::engine::record::history::EventKind;
 use crate::engine::sync::lock;
@@ -12,7 +11,7 @@ use crate::engine::sync::lock;
 /// How many reported lapsed leases are remembered. Past that, the hook may hear of some twice.
 const MOST_TOLD: usize = 100_000;
 
-/// An effect that has just come into doubt. See [`Idem::on_doubt`].
+/// An effect that has just come into doubt. See [`Idem::on_doubt`](crate::Idem::on_doubt).
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Doubt {
@@ -35,19 +34,11 @@ pub(crate) struct Doubts {
     told: Mutex<HashSet<u64>>,
 }
 
-impl Idem {
-    /// Calls `hook` for each new doubt, in place of any earlier hook. It must be quick and must not
-    /// panic, because it may be called while a body is unwinding.
-    ///
-    /// After a failure, a panic or a dropped call, the process that made the call runs its hook at
-    /// once. After a crash, each process whose calls or reconciler find the doubt runs its hook
-    /// once.
-    pub fn on_doubt(&self, hook: impl Fn(&Doubt) + Send + Sync + 'static) {
-        *lock(&self.0.doubts.hook) = Some(Arc::new(hook));
-    }
-}
-
 impl Doubts {
+    pub(crate) fn set_hook(&self, hook: Arc<Hook>) {
+        *lock(&self.hook) = Some(hook);
+    }
+
     pub(crate) fn arose(&self, doubt: &Doubt) {
         let hook = lock(&self.hook).clone();
         hook.inspect(|hook| hook(doubt));

@@ -7,7 +7,7 @@ use std::marker::PhantomData;
 use std::sync::{Arc, OnceLock};
 
 use crate::engine::catalogue::Catalogue;
-use crate::engine::doubts::Doubts;
+use crate::engine::doubts::{Doubt, Doubts};
 use crate::engine::driver::Driver;
 use crate::engine::error::{Error, ErrorKind};
 use crate::engine::protocol::Leasing;
@@ -95,6 +95,16 @@ impl Idem {
     #[must_use]
     pub fn max_value_size(&self) -> usize {
         self.0.max_value_size
+    }
+
+    /// Calls `hook` for each new doubt, in place of any earlier hook. It must be quick and must not
+    /// panic, because it may be called while a body is unwinding.
+    ///
+    /// After a failure, a panic or a dropped call, the process that made the call runs its hook at
+    /// once. After a crash, each process whose calls or reconciler find the doubt runs its hook
+    /// once.
+    pub fn on_doubt(&self, hook: impl Fn(&Doubt) + Send + Sync + 'static) {
+        self.0.doubts.set_hook(Arc::new(hook));
     }
 
     fn is(&self, other: &Self) -> bool {

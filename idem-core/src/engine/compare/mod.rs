@@ -22,7 +22,7 @@ const DIGEST: usize = 16;
 const MEMBER: &str = "\0";
 
 /// The size of the executable, which serves to tell one build from the next.
-static BUILD: LazyLock<u64> =
+static EXECUTABLE_SIZE: LazyLock<u64> =
     LazyLock::new(|| env::current_exe().and_then(|exe| exe.metadata()).map_or(0, |exe| exe.len()));
 
 /// Named hashes. For each, a record keeps a MessagePack string and then 16 bytes.
@@ -84,7 +84,7 @@ impl Checks {
             structs.flattened.extend(column.is_flattened.then(|| column.path.clone()));
         }
         if split.columns().next().is_some() {
-            push(&mut self.stored, key, MEMBER, format!("{};{stamp}", *BUILD).as_bytes());
+            push(&mut self.stored, key, MEMBER, format!("{};{stamp}", *EXECUTABLE_SIZE).as_bytes());
         }
     }
 

@@ -109,11 +109,6 @@ pub(crate) enum Ending {
     Withdrawn,
 }
 
-/// The bits of a token that an attempt copies from the in-doubt attempt before it. All the attempts
-/// at one doubt therefore share them, without storing anything more.
-/// [`Attempt::fresh_key`](crate::Attempt::fresh_key) is derived from them.
-pub(crate) const ROUND: u64 = 0xffff_ff00_0000_0000;
-
 /// A random, non-zero number, straight from the operating system. A generator inside the process
 /// would be copied by a fork or a cloned machine, and two attempts would then share a fence.
 pub(crate) fn token() -> u64 {

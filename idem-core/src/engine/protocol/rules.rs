@@ -14,7 +14,8 @@
 
 use std::sync::LazyLock;
 
-use super::{Ending, Leasing, ROUND, Refusal, Request, token};
+use super::{Ending, Leasing, Refusal, Request, token};
+use crate::engine::attempt::ROUND;
 use crate::engine::record::format::{AT_WRITE, Head, Parts, Retention, Stage};
 use crate::engine::record::history::{EventKind, History};
 use crate::engine::record::kept::Kept;
