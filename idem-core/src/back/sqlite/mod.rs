@@ -205,3 +205,24 @@ fn patiently<T>(mut work: impl FnMut() -> Result<T, StoreError>) -> Result<T, St
 fn failure(error: rusqlite::Error) -> StoreError {
     table::failure(describe(error))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::Write;
+
+    #[test]
+    fn a_row_that_its_holder_rewrote_before_dying_is_not_abandoned() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("effects.db").display().to_string();
+        let (mut store, key) = (open(&path, None).unwrap(), KeyHash::from([1; 32]));
+        let (reserved, done) = (Version::from([1; 16]), Version::from([2; 16]));
+        // An unlocked file is what a dead holder leaves.
+        std::fs::write(format!("{path}-holder-7"), "").unwrap();
+
+        store.apply(&Op::write(key, Write::new(None, reserved, Vec::new()))).unwrap();
+        assert!(store.is_abandoned(key, reserved, 7));
+        store.apply(&Op::write(key, Write::new(Some(reserved), done, Vec::new()))).unwrap();
+        assert!(!store.is_abandoned(key, reserved, 7));
+    }
+}
