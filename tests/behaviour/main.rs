@@ -6,6 +6,7 @@ mod comparison;
 mod differences;
 mod doubt;
 mod effects;
+mod embedded;
 mod endings;
 mod examples;
 mod executors;

@@ -129,7 +129,7 @@ impl Options {
         }
         match feature(&scheme) {
             #[cfg(feature = "sqlite")]
-            Some("sqlite") => super::sqlite::open(rest, self.create).map(AnyStore::blocking),
+            Some("sqlite") => super::sqlite::open(rest, self.create).map(AnyStore::embedded),
             #[cfg(feature = "postgres")]
             Some("postgres") => super::postgres::open(rest, self).map(AnyStore::new),
             #[cfg(feature = "mysql")]

@@ -8,6 +8,7 @@ use syn::{FnArg, GenericParam};
 use super::keys::Key;
 use super::{Expansion, at};
 use crate::function::Argument;
+use crate::function::Flavour;
 use crate::options::{Field, Ttl};
 use crate::syntax::{may_read, mentions};
 
@@ -36,6 +37,8 @@ impl Expansion<'_> {
         });
         let todays = plans.next();
         let deadline = self.options.deadline.iter().map(|deadline| self.in_scope(deadline));
+        let blocks = (self.function.flavour == Flavour::Sync)
+            .then(|| quote!(#private::Plan::blocks(&mut __idem_whole);));
         quote!({
             #declaration
             let __idem_closure = #private::type_name_of_val(&|| ());
@@ -43,6 +46,7 @@ impl Expansion<'_> {
             let mut __idem_whole = #todays;
             #(#private::Plan::was(&mut __idem_whole, #plans);)*
             #(#private::Plan::deadline(&mut __idem_whole, #deadline);)*
+            #blocks
             #private::Plan::aim(&mut __idem_whole, __idem_target);
             __idem_whole
         })

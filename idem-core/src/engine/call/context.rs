@@ -52,6 +52,8 @@ pub(crate) struct CallContext {
     pub(super) waited: Millis,
     /// The time after which the body is not started.
     pub(super) deadline: Option<SystemTime>,
+    /// Whether the caller blocks its thread for the whole call.
+    pub(super) is_sync: bool,
     span: Span,
 }
 
@@ -68,6 +70,7 @@ impl CallContext {
             opposite: None,
             waited: 0,
             deadline: None,
+            is_sync: false,
             span,
         };
         let process = context.idem.0.driver.check_process();

@@ -40,6 +40,7 @@ pub struct Plan {
     /// The key of the effect that this one undoes, or is undone by.
     opposite: Option<KeyHash>,
     deadline: Option<SystemTime>,
+    is_sync: bool,
 }
 
 /// A function under the attribute, and the store that one call of it goes to.
@@ -87,6 +88,7 @@ impl Plan {
             sighting: None,
             opposite: None,
             deadline: None,
+            is_sync: false,
         }
     }
 
@@ -174,6 +176,11 @@ impl Plan {
     /// The `deadline` option.
     pub fn deadline(&mut self, deadline: SystemTime) {
         self.deadline = Some(deadline);
+    }
+
+    /// Says that the caller blocks its thread for the whole call.
+    pub fn blocks(&mut self) {
+        self.is_sync = true;
     }
 
     /// The `rerun_within` option.
@@ -283,6 +290,7 @@ impl Plan {
         context.earlier = self.earlier;
         context.opposite = self.opposite;
         context.deadline = self.deadline;
+        context.is_sync = self.is_sync;
         context.heed_deadline().map_err(|error| context.refused(error))?;
         context.heed_reconciler().and(Ok(context))
     }

@@ -217,7 +217,8 @@ impl Reservation {
                 _ => {}
             }
         }
-        let submitted = idem.driver.submit(Box::new(call), self.context.patience())?;
+        let submitted =
+            idem.driver.submit(Box::new(call), self.context.patience(), self.context.is_sync)?;
         self.route = Route::Driver(submitted.id);
         submitted.answer().await
     }
@@ -240,7 +241,7 @@ impl Reservation {
         match (mem::replace(&mut self.route, Route::Ended), &idem.local) {
             (Route::Driver(id), _) => {
                 self.must_flush = idem.waits_for_writes;
-                return Some(idem.driver.end(id, ending));
+                return Some(idem.driver.end(id, ending, self.context.is_sync));
             }
             (Route::Local(mut call), Some(store)) => {
                 call.end(ending);

@@ -5,6 +5,7 @@
 
 mod answer;
 pub(crate) mod identity;
+mod inline;
 mod linger;
 mod purge;
 pub(crate) mod queue;
@@ -18,7 +19,7 @@ use std::pin::Pin;
 use std::process;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
@@ -36,7 +37,7 @@ use crate::engine::error::Error;
 use crate::engine::protocol::{Call, Ending};
 use crate::engine::sync::lock;
 use crate::engine::time::Millis;
-use crate::store::{AnyStore, Op, Reply, StoreError, Version};
+use crate::store::{AnyStore, Op, Reply, Store, StoreError, Version};
 
 /// How long a caller waits for a silent store. The watchdog checks for timeouts only periodically,
 /// so this leaves room under the promised five seconds.
@@ -55,6 +56,8 @@ type Clock = Box<dyn Fn() -> Millis + Send + Sync>;
 pub(crate) struct Driver {
     shared: Arc<Shared>,
     threads: Option<Threads>,
+    /// The store, if sync callers may use it themselves. The driver's thread owns it.
+    embedded: Option<Weak<Mutex<dyn Store>>>,
     /// The id of the process that started the threads, by which a fork is noticed.
     process: u32,
 }
@@ -70,6 +73,8 @@ struct Shared {
     waker: OnceLock<Waker>,
     /// Whether the driver's thread has been woken since it last looked for work.
     is_roused: AtomicBool,
+    /// Whether a caller has applied a batch itself since the last purge began.
+    was_used_inline: AtomicBool,
     timer: Timer,
     clock: Clock,
 }
@@ -131,6 +136,7 @@ impl Driver {
     pub(crate) fn start(store: AnyStore, queue: Queue) -> Self {
         let epoch = Instant::now();
         let mut driver = Self::stopped(queue, Box::new(move || elapsed(epoch)));
+        driver.embedded = store.as_embedded();
         driver.threads = Some(Threads::spawn(store, &driver.shared));
         driver
     }
@@ -146,10 +152,11 @@ impl Driver {
             arrivals: Arrivals::default(),
             waker: OnceLock::new(),
             is_roused: AtomicBool::new(false),
+            was_used_inline: AtomicBool::new(false),
             timer: Timer::default(),
             clock,
         };
-        Self { shared: Arc::new(shared), threads: None, process: process::id() }
+        Self { shared: Arc::new(shared), threads: None, embedded: None, process: process::id() }
     }
 
     /// Fails in the child of a fork. The child has none of the driver's threads, and its copy of a
@@ -166,38 +173,54 @@ impl Driver {
 
     pub(crate) fn with_queue<R>(&self, act: impl FnOnce(&mut Queue, Millis) -> R) -> R {
         let result = self.shared.with_queue(act);
-        self.shared.arrivals.add();
-        self.shared.rouse();
+        self.dispatch(None);
         result
+    }
+
+    /// Has the work that was just queued sent. `blocked` is its job, if that job's caller is sync.
+    fn dispatch(&self, blocked: Option<JobId>) {
+        self.shared.arrivals.add();
+        if !blocked.is_some_and(|id| self.serve_inline(id)) {
+            self.shared.rouse();
+        }
     }
 
     pub(crate) fn submit(
         &self,
         call: Box<Call>,
         patience: Patience,
+        is_sync: bool,
     ) -> Result<Submitted, StoreError> {
         let (reply, answer) = oneshot::channel();
-        let id = self.with_queue(|queue, now| queue.submit(call, patience, reply, now))?;
+        let id = self.shared.with_queue(|queue, now| queue.submit(call, patience, reply, now))?;
+        self.dispatch(is_sync.then_some(id));
         Ok(Submitted { id, answer })
     }
 
     /// The ending is stored whether or not anyone awaits the result.
-    pub(crate) fn end(&self, id: JobId, ending: Ending) -> Pending {
-        self.ask(|queue, reply, now| queue.end(id, ending, Some(reply), now))
+    pub(crate) fn end(&self, id: JobId, ending: Ending, is_sync: bool) -> Pending {
+        self.ask(is_sync.then_some(id), |queue, reply, now| queue.end(id, ending, Some(reply), now))
     }
 
     pub(crate) fn flush(&self) -> Pending {
-        self.ask(Queue::flush)
+        self.ask(None, Queue::flush)
     }
 
     pub(crate) fn greet(&self) -> Pending {
-        self.ask(Queue::greet)
+        self.ask(None, Queue::greet)
     }
 
-    fn ask(&self, request: impl FnOnce(&mut Queue, oneshot::Sender<Answer>, Millis)) -> Pending {
+    fn ask(
+        &self,
+        blocked: Option<JobId>,
+        request: impl FnOnce(&mut Queue, oneshot::Sender<Answer>, Millis),
+    ) -> Pending {
         let (reply, answer) = oneshot::channel();
         match self.check_process() {
-            Ok(()) => self.with_queue(|queue, now| request(queue, reply, now)),
+            Ok(()) => {
+                self.shared.with_queue(|queue, now| request(queue, reply, now));
+                self.dispatch(blocked);
+            }
             Err(error) => drop(reply.send(Answer::Refused(error.into()))),
         }
         Pending(answer)

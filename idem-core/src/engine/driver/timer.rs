@@ -57,8 +57,10 @@ impl Timer {
         lock(&self.state).sleepers.retain(|due, _| *due > now);
     }
 
+    /// Has the driver roused by `due`. An earlier alarm stays, because another thread may have set it.
     pub(super) fn set_alarm(&self, due: Option<Millis>) {
-        self.update(due.unwrap_or(Millis::MAX), |state| state.alarm = due);
+        let Some(due) = due else { return };
+        self.update(due, |state| state.alarm = Some(state.alarm.map_or(due, |set| set.min(due))));
     }
 
     pub(super) fn stop(&self) {

@@ -69,6 +69,7 @@ impl Worker {
         self.shared.waker.get_or_init(|| context.waker().clone());
         loop {
             self.shared.is_roused.store(false, SeqCst);
+            self.purges.is_wanted |= self.shared.was_used_inline.load(SeqCst);
             while self.has_room() && self.start_next() {}
             if !self.poll_running(context) {
                 break;
@@ -128,6 +129,7 @@ impl Worker {
 
     fn start_purge(&mut self) -> (Kind, Work) {
         self.purges.begin();
+        self.shared.was_used_inline.store(false, SeqCst);
         let (store, shared, mut clock) =
             (self.store.clone(), self.shared.clone(), self.purges.clock);
         // A failed purge loses nothing, and the calls that follow report the cause.

@@ -223,7 +223,7 @@ impl<J, R, K> Effect<J, R, K> {
     /// # Errors
     ///
     /// The body's error, or an [`Error`] converted into one.
-    pub fn run<T, E>(self, body: impl FnOnce(Attempt) -> Result<T, E>) -> Result<Outcome<T>, E>
+    pub fn run<T, E>(mut self, body: impl FnOnce(Attempt) -> Result<T, E>) -> Result<Outcome<T>, E>
     where
         T: Serialize + DeserializeOwned,
         E: From<Error>,
@@ -231,6 +231,7 @@ impl<J, R, K> Effect<J, R, K> {
         J: Judges<E>,
         R: Recovers<T, E>,
     {
+        self.plan.blocks();
         block_on(self.run_unblocked(body))
     }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use super::{
     Applied, AsyncStore, Limits, LocalStore, Op, Page, Reply, Scan, Store, StoreError, Table,
@@ -15,6 +15,7 @@ type Boxed<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 #[derive(Clone)]
 pub struct AnyStore {
     kind: Kind,
+    is_embedded: bool,
     limits: Limits,
     table: Option<Arc<dyn Table>>,
 }
@@ -39,6 +40,13 @@ impl AnyStore {
         Self::of(Kind::Blocking(Arc::new(Mutex::new(store))), limits, table)
     }
 
+    /// Wraps a blocking store that works on any thread, and waits for nothing but a local disk, as
+    /// SQLite does. A lone sync caller then uses it directly, which saves waking idem's thread. idem
+    /// cannot time such a call out.
+    pub fn embedded(store: impl Store) -> Self {
+        Self { is_embedded: true, ..Self::blocking(store) }
+    }
+
     /// Wraps a store that lives in this process's memory.
     pub fn local(store: impl LocalStore) -> Self {
         Self::of(Kind::Local(Arc::new(store)), Limits::default(), None)
@@ -47,11 +55,18 @@ impl AnyStore {
     fn of(kind: Kind, mut limits: Limits, table: Option<Arc<dyn Table>>) -> Self {
         limits.batch_size = limits.batch_size.max(1);
         limits.batches_in_flight = limits.batches_in_flight.max(1);
-        Self { kind, limits, table }
+        Self { kind, is_embedded: false, limits, table }
     }
 
     pub(crate) fn as_local(&self) -> Option<Arc<dyn LocalStore>> {
         if let Kind::Local(store) = &self.kind { Some(store.clone()) } else { None }
+    }
+
+    pub(crate) fn as_embedded(&self) -> Option<Weak<Mutex<dyn Store>>> {
+        match &self.kind {
+            Kind::Blocking(store) if self.is_embedded => Some(Arc::downgrade(store)),
+            _ => None,
+        }
     }
 
     /// Returns an executor that can poll this store's futures. A blocking store gets no runtime,

@@ -26,7 +26,7 @@ pub fn now() -> u64 {
 
 /// Somewhere to keep records, reached by blocking calls.
 ///
-/// One thread owns the store, so its methods need no locks of their own. They should give up within
+/// One thread at a time uses the store, so its methods need no locks of their own. They should give up within
 /// a few seconds. Times are milliseconds since the Unix epoch, on a clock that every process which
 /// shares the store reads alike.
 ///

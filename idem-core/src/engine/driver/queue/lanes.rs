@@ -27,6 +27,8 @@ pub(super) struct Lanes {
     pub(super) in_flight: usize,
     pub(super) heavy_in_flight: bool,
     pub(super) last_was_heavy: bool,
+    /// Whether the last batch had several jobs.
+    pub(super) last_was_shared: bool,
     pub(super) last_sent: Millis,
     /// How many jobs the store has answered so far.
     pub(super) served: usize,

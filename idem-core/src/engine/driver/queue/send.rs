@@ -42,6 +42,12 @@ impl Queue {
         jobs.into_iter().chain(self.identity.next_due().filter(|_| self.lanes.in_flight == 0)).min()
     }
 
+    /// Whether the queue has no job but `id`, and expects none. The callers of a shared batch are
+    /// likely to return together, and should share the next one too.
+    pub(in crate::engine::driver) fn is_alone(&self, id: JobId) -> bool {
+        !self.lanes.last_was_shared && self.jobs.keys().all(|job| *job == id)
+    }
+
     fn has_room(&self) -> bool {
         self.lanes.in_flight < self.identity.most_in_flight().min(self.limits.batches_in_flight)
     }
@@ -78,7 +84,7 @@ impl Queue {
         }
         let lanes = &mut self.lanes;
         (lanes.in_flight, lanes.last_sent) = (lanes.in_flight + 1, now);
-        lanes.last_was_heavy = batch.is_heavy;
+        (lanes.last_was_heavy, lanes.last_was_shared) = (batch.is_heavy, batch.jobs.len() > 1);
         lanes.heavy_in_flight |= batch.is_heavy;
         Some(batch)
     }
