@@ -2,12 +2,14 @@
 //!
 //! These sides have no fence, clock, lease, comparison or canonical form, so they are not peers.
 
+use std::future::ready;
 use std::path::Path;
 use std::sync::Mutex;
 use std::thread;
 
 use hashbrown::HashMap;
 use sha2::{Digest, Sha256};
+use sqlx::{AssertSqlSafe, Connection, MySqlConnection, Row, raw_sql};
 use tokio::runtime;
 use tokio_postgres::NoTls;
 
@@ -60,15 +62,20 @@ pub fn memory() -> impl Call {
 type Durable = Batcher<(Key, Option<Vec<u8>>), Option<Vec<u8>>>;
 
 fn durable(store: &'static Durable) -> impl Call {
-    move |amount| async move {
-        let key = key(amount);
-        if let Some(bytes) = store.ask((key, None)).await {
-            return rmp_serde::from_slice(&bytes).unwrap();
-        }
-        let (receipt, bytes) = run(amount);
-        store.ask((key, Some(bytes))).await;
-        receipt
+    move |amount| call(amount, |request| store.ask(request))
+}
+
+async fn call<F: Future<Output = Option<Vec<u8>>>>(
+    amount: u64,
+    ask: impl Fn((Key, Option<Vec<u8>>)) -> F,
+) -> Receipt {
+    let key = key(amount);
+    if let Some(bytes) = ask((key, None)).await {
+        return rmp_serde::from_slice(&bytes).unwrap();
     }
+    let (receipt, bytes) = run(amount);
+    ask((key, Some(bytes))).await;
+    receipt
 }
 
 /// The table of format 1, with its random keys and its index of doubts, and nothing else of idem's.
@@ -116,6 +123,12 @@ pub fn sqlite(file: &Path) -> impl Call + use<> {
         answers
     });
     durable(store)
+}
+
+/// The same table with no thread, as a sync caller can use it.
+pub fn sqlite_inline(file: &Path) -> impl Call + use<> {
+    let table = leak(Mutex::new(Table::open(file)));
+    move |amount| call(amount, |request| ready(table.lock().unwrap().apply(&request)))
 }
 
 /// No script, and at most three commands for a whole batch. Its reservation is right only where
@@ -172,6 +185,48 @@ pub fn postgres() -> impl Call {
             let rows = (!free.is_empty())
                 .then(|| runtime.block_on(client.query(&reserve, &[&free])).unwrap());
             rows.iter().flatten().map(|row| row.get(0)).collect()
+        })
+    });
+    durable(store)
+}
+
+/// One script for a batch, on the table of format 1. It waits for any lock, and takes a key that it
+/// found free to be its own.
+pub fn mysql() -> impl Call {
+    let table = format!("floor{}", new_keys(1).start);
+    let create =
+        include_str!("../../idem-core/src/back/mysql/schema.sql").replace("{name}", &table);
+    let runtime = leak(runtime::Builder::new_current_thread().enable_all().build().unwrap());
+    let connect = async move {
+        let mut connection = MySqlConnection::connect(&server("MYSQL")).await.unwrap();
+        raw_sql(AssertSqlSafe(create)).execute(&mut connection).await.unwrap();
+        connection
+    };
+    let mut connection = thread::spawn(|| runtime.block_on(connect)).join().unwrap();
+    let hex = |bytes: &[u8]| format!("x'{}'", const_hex::encode(bytes));
+    let store = Durable::spawn(move |requests| {
+        in_two_halves(requests, |free, done| {
+            let row =
+                |key, data| format!("({}, '', 0, NULL, {}, {})", hex(key), data == b"", hex(data));
+            let rows: Vec<_> = free
+                .iter()
+                .map(|key| row(key, b"".as_slice()))
+                .chain(done.iter().map(|(key, data)| row(key, data)))
+                .collect();
+            let keys: Vec<_> = free.iter().map(|key| hex(key)).chain(["NULL".into()]).collect();
+            let script = format!(
+                "SELECT key_hash, data FROM {table} WHERE key_hash IN ({});
+                 INSERT INTO {table} VALUES {} ON DUPLICATE KEY UPDATE
+                 data = IF(unsettled, VALUES(data), data), unsettled = unsettled AND VALUES(unsettled)",
+                keys.join(","),
+                rows.join(",")
+            );
+            let found = runtime
+                .block_on(raw_sql(AssertSqlSafe(script)).fetch_all(&mut connection))
+                .unwrap();
+            let mut found: HashMap<Vec<u8>, _> =
+                found.iter().map(|row| (row.get(0), row.get(1))).collect();
+            free.iter().map(|key| found.remove(*key)).collect()
         })
     });
     durable(store)

@@ -16,7 +16,7 @@ pub struct Link {
 
 impl Link {
     pub fn to(url: &str, round_trip: Duration) -> Self {
-        let server = url.split_once('@').unwrap().1.split(['/', '?']).next().unwrap();
+        let server = url[url.find("127.0.0.1").unwrap()..].split(['/', '?']).next().unwrap();
         let mut command = Command::new(env::current_exe().unwrap());
         command.args(["link", server, &round_trip.as_micros().to_string()]);
         let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();

@@ -2,6 +2,7 @@
 
 mod batcher;
 mod bulk;
+mod dynamodb;
 mod floor;
 mod growth;
 mod harness;
@@ -9,6 +10,7 @@ mod http;
 mod link;
 mod network;
 mod peers;
+mod proxy;
 mod reconcile;
 mod sql;
 mod transactions;
@@ -19,13 +21,15 @@ use std::env;
 use std::sync::Arc;
 
 use crate::harness::{Side, compare};
-use crate::workload::{fresh, idem_on, server};
+use crate::workload::{fresh, idem_on, server, sync_on};
 
 fn main() {
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let section = env::args().nth(1).expect("name a section");
     match section.as_str() {
         "link" => return link::serve(),
+        "tool" => return proxy::serve(),
+        "proxy" => return proxy::report(),
         "network" => return runtime.block_on(network::report()),
         "tx" => return runtime.block_on(transactions::report()),
         _ => {}
@@ -69,8 +73,16 @@ async fn run(section: String) {
             let sides = [
                 Side::lasting("idem", idem_on(&fresh("MYSQL"))),
                 Side::lasting("sqlx", sql::mysql(&server("MYSQL"), false).await),
+                Side::lasting("floor", floor::mysql()),
             ];
             compare("MySQL", &sides, [300, 3_200]).await;
+        }
+        "dynamodb" => {
+            let sides = [
+                Side::lasting("idem", idem_on(&fresh("DYNAMODB"))),
+                Side::lasting("SDK", dynamodb::by_hand(&fresh("DYNAMODB")).await),
+            ];
+            compare("DynamoDB's emulator", &sides, [100, 320]).await;
         }
         "postgres" => {
             let sides = [
@@ -86,8 +98,10 @@ async fn run(section: String) {
             let url = format!("sqlite://{}/idem.db", dir.path().display());
             let sides = [
                 Side::lasting("idem", idem_on(&url)),
+                Side::lasting("idem, sync", sync_on(&url.replace("idem.db", "sync.db"))),
                 sql::rusqlite(dir.path()),
                 Side::lasting("floor", floor::sqlite(&dir.path().join("floor.db"))),
+                Side::lasting("floor, sync", floor::sqlite_inline(&dir.path().join("inline.db"))),
             ];
             compare("SQLite", &sides, [300, 3_200]).await;
         }

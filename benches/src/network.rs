@@ -10,7 +10,7 @@ use tokio::time::sleep_until;
 use crate::harness::{Call, micros, new_keys, quantile, show};
 use crate::link::Link;
 use crate::workload::{fresh, idem_on, server};
-use crate::{peers, sql};
+use crate::{dynamodb, peers, sql};
 
 pub const ROUND_TRIPS: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(20)];
 const STEADY: (u64, Duration) = (500, Duration::from_millis(6));
@@ -37,6 +37,11 @@ pub async fn report() {
             .await;
         let link = Link::to(&server("MYSQL"), round_trip);
         row("MySQL, sqlx", round_trip, sql::mysql(&link.url, true).await, &[STEADY]).await;
+        // The emulator could not keep up with any load.
+        let link = Link::to(&fresh("DYNAMODB"), round_trip);
+        row("DynamoDB, idem", round_trip, idem_on(&link.url), &[]).await;
+        let link = Link::to(&fresh("DYNAMODB"), round_trip);
+        row("DynamoDB, SDK", round_trip, dynamodb::by_hand(&link.url).await, &[]).await;
         let link = Link::to(&server("REDIS"), round_trip);
         row(
             "Redis, idempotency-kit",

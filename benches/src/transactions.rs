@@ -1,8 +1,12 @@
 //! `tx` on PostgreSQL, beside the insert and the update that a team would write by hand. The body sends
 //! nothing, and each side begins and commits its transaction.
 
+use diesel::Connection as _;
+use diesel_async::{AsyncConnection, AsyncPgConnection};
 use idem_core::{Batch, Effect, Error, Idem, Key, idempotent};
+use sea_orm::{ConnectOptions, Database, DatabaseTransaction, TransactionTrait};
 use sqlx::{Connection, PgConnection, PgTransaction};
+use sqlx_core_0_8::connection::Connection as _;
 use tokio_postgres::{NoTls, Transaction};
 
 use crate::harness::{new_keys, show};
@@ -17,18 +21,23 @@ const INSERT_ALL: &str =
 const UPDATE_ALL: &str = "UPDATE by_hand SET result = new.result
     FROM unnest($1::text[], $2::bytea[]) AS new (key, result) WHERE by_hand.key = new.key";
 
-#[idempotent(key = fields(amount), store = idem, tx = tx)]
-async fn with_sqlx(idem: &Idem, tx: &mut PgTransaction<'_>, amount: u64) -> Result<Receipt, Error> {
-    Ok(receipt(customer(amount), amount))
+/// Declares the same function for each library's transaction.
+macro_rules! guarded {
+    ($([$($async:tt)?] $name:ident($transaction:ty);)*) => {$(
+        #[idempotent(key = fields(amount), store = idem, tx = tx)]
+        $($async)? fn $name(idem: &Idem, tx: $transaction, amount: u64) -> Result<Receipt, Error> {
+            Ok(receipt(customer(amount), amount))
+        }
+    )*};
 }
 
-#[idempotent(key = fields(amount), store = idem, tx = tx)]
-async fn with_tokio_postgres(
-    idem: &Idem,
-    tx: &mut Transaction<'_>,
-    amount: u64,
-) -> Result<Receipt, Error> {
-    Ok(receipt(customer(amount), amount))
+guarded! {
+    [async] with_sqlx(&mut PgTransaction<'_>);
+    [async] with_sqlx_0_8(&mut sqlx_postgres_0_8::PgTransaction<'_>);
+    [async] with_tokio_postgres(&mut Transaction<'_>);
+    [async] with_sea_orm(&DatabaseTransaction);
+    [async] with_diesel_async(&mut AsyncPgConnection);
+    [] with_diesel(&mut diesel::PgConnection);
 }
 
 async fn batch<X: idem_core::tx::Transaction<Via>, Via>(idem: &Idem, tx: X) {
@@ -51,15 +60,25 @@ pub async fn report() {
     }
 }
 
-async fn times(url: &str) -> [(&'static str, f64); 6] {
+async fn times(url: &str) -> [(&'static str, f64); 10] {
     let idem = &Idem::open(fresh("POSTGRES")).unwrap();
     let mut connection = PgConnection::connect(url).await.unwrap();
     sqlx::query(CREATE).execute(&mut connection).await.unwrap();
     let (mut client, socket) = tokio_postgres::connect(url, NoTls).await.unwrap();
     tokio::spawn(socket);
+    let mut older = sqlx_postgres_0_8::PgConnection::connect(url).await.unwrap();
+    // idem keeps its statement prepared only on a connection that has others.
+    sqlx_core_0_8::query::query(CREATE).execute(&mut older).await.unwrap();
+    let mut options = ConnectOptions::new(url);
+    options.test_before_acquire(false).sqlx_logging(false);
+    let sea_orm = Database::connect(options).await.unwrap();
+    let mut diesel = diesel::PgConnection::establish(url).unwrap();
+    let mut diesel_async = AsyncPgConnection::establish(url).await.unwrap();
+
     macro_rules! time {
         ($begin:expr, |$tx:ident, $key:pat_param| $work:expr) => {
             lone(async |$key| {
+                #[allow(unused_mut, reason = "sea-orm's transaction is shared")]
                 let mut $tx = $begin.await.unwrap();
                 $work;
                 $tx.commit().await.unwrap();
@@ -85,6 +104,29 @@ async fn times(url: &str) -> [(&'static str, f64); 6] {
             time!(client.transaction(), |tx, key| with_tokio_postgres(idem, &mut tx, key)
                 .await
                 .unwrap()),
+        ),
+        (
+            "One call, sqlx 0.8",
+            time!(older.begin(), |tx, key| with_sqlx_0_8(idem, &mut tx, key).await.unwrap()),
+        ),
+        (
+            "One call, sea-orm",
+            time!(sea_orm.begin(), |tx, key| with_sea_orm(idem, &tx, key).await.unwrap()),
+        ),
+        (
+            "One call, Diesel",
+            lone(async |key| {
+                diesel.transaction(|tx| anyhow::Ok(with_diesel(idem, tx, key)?)).unwrap();
+            })
+            .await,
+        ),
+        (
+            "One call, diesel-async",
+            lone(async |key| {
+                let call = async |tx: &mut _| anyhow::Ok(with_diesel_async(idem, tx, key).await?);
+                diesel_async.transaction(call).await.unwrap();
+            })
+            .await,
         ),
         (
             "500 events, by hand",

@@ -8,12 +8,7 @@ use idem_core::{Batch, Effect, Error, Idem, Key, idempotent};
 use sqlx::{Connection, PgConnection};
 
 use crate::harness::{Side, micros, new_keys, quantile, show};
-use crate::workload::{REASON, Receipt, charge, customer, fresh, leak, receipt, server};
-
-#[idempotent(key = fields(customer, amount, reason), store = idem)]
-fn sync(idem: &Idem, customer: &str, amount: u64, reason: &str) -> Result<Receipt, Error> {
-    Ok(receipt(customer, amount))
-}
+use crate::workload::{REASON, Receipt, charge, customer, fresh, leak, receipt, server, sync};
 
 #[idempotent(key = fields(customer, amount, reason), store = idem, detach)]
 async fn detached(

@@ -47,6 +47,11 @@ pub async fn charge(
     Ok(receipt(customer, amount))
 }
 
+#[idempotent(key = fields(customer, amount, reason), store = idem)]
+pub fn sync(idem: &Idem, customer: &str, amount: u64, reason: &str) -> Result<Receipt, Error> {
+    Ok(receipt(customer, amount))
+}
+
 /// Lets a side's calls borrow it for free. What is leaked is small, or is reused by every round.
 pub fn leak<T>(value: T) -> &'static T {
     Box::leak(Box::new(value))
@@ -55,6 +60,11 @@ pub fn leak<T>(value: T) -> &'static T {
 pub fn idem_on(url: &str) -> impl Call + use<> {
     let idem = leak(Idem::open(url).unwrap());
     move |key| async move { charge(idem, customer(key), key, REASON).await.unwrap() }
+}
+
+pub fn sync_on(url: &str) -> impl Call + use<> {
+    let idem = leak(Idem::open(url).unwrap());
+    move |key| async move { sync(idem, customer(key), key, REASON).unwrap() }
 }
 
 /// No side uses TLS.
@@ -69,6 +79,10 @@ pub fn server(name: &str) -> String {
 
 /// The URL of an empty store on that server.
 pub fn fresh(name: &str) -> String {
-    let parameter = if name == "REDIS" { "?prefix" } else { "&table" };
-    format!("{}{parameter}=idem{}_{}", server(name), process::id(), new_keys(1).start)
+    let (url, table) = (server(name), format!("idem{}_{}", process::id(), new_keys(1).start));
+    match name {
+        "DYNAMODB" => url.replace("//idem?", &format!("//{table}?")),
+        "REDIS" => format!("{url}?prefix={table}"),
+        _ => format!("{url}&table={table}"),
+    }
 }
