@@ -1,16 +1,17 @@
 //! A lone sync caller uses an embedded store on its own thread, and loses nothing by it.
 
-use std::sync::mpsc;
-use std::thread;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
+use std::{mem, thread};
 
 use futures_lite::future::block_on;
-use idem_core::store::{AnyStore, Op};
+use idem_core::store::{AnyStore, Op, Store};
 use idem_core::{Effect, ErrorKind, Idem, Key, idempotent};
 use support::tap::Shared;
-use support::{Fail, File, Ledger, eventually, kind};
+use support::{Fail, File, Ledger, assert_says, eventually, kind, refusal};
 
-fn effect(idem: &Idem, id: u8) -> Effect {
+fn effect(idem: &Idem, id: u32) -> Effect {
     Effect::new(Key::builder("act").field("id", &id).build().unwrap()).store(idem)
 }
 
@@ -24,7 +25,7 @@ fn only_a_sync_caller_is_blocked_by_the_store() {
     let (caller, (sender, on_the_caller)) = (thread::current().id(), mpsc::channel());
     let store = Shared::memory().tapped(move |op: &Op, store| {
         sender.send(thread::current().id() == caller).unwrap();
-        idem_core::store::Store::apply(store, op)
+        store.apply(op)
     });
     let (idem, mut id) = (Idem::builder().start(AnyStore::embedded(store)), 0);
 
@@ -67,9 +68,38 @@ fn its_expired_records_are_purged_again_and_again() {
 }
 
 #[test]
-fn a_panic_of_the_store_fails_the_call_and_runs_no_body() {
-    let store = Shared::memory().tapped(|_, _| panic!("the store is broken"));
+fn its_body_starts_even_if_each_write_outlasts_the_pause_between_renewals() {
+    let writes = Arc::new(AtomicU32::new(0));
+    let (lease, caller, counted) =
+        (Duration::from_millis(60), thread::current().id(), writes.clone());
+    let store = Shared::memory().tapped(move |op: &Op, store| {
+        if thread::current().id() == caller {
+            assert!(counted.fetch_add(1, Relaxed) < 20, "the caller is renewing its own lease");
+        }
+        thread::sleep(lease / 2);
+        store.apply(op)
+    });
+    let (idem, mut id) = (Idem::builder().lease(lease).start(AnyStore::embedded(store)), 0);
+    eventually(|| {
+        id += 1;
+        writes.store(0, Relaxed);
+        let before_the_body = effect(&idem, id).run(|_| Ok::<_, Fail>(writes.load(Relaxed)));
+        before_the_body.unwrap().value == 1
+    });
+}
+
+#[test]
+fn a_store_that_panics_on_its_thread_is_never_used_again() {
+    let (caller, mut has_panicked) = (thread::current().id(), false);
+    let store = Shared::memory().tapped(move |op: &Op, store| {
+        let is_on_the_caller = thread::current().id() == caller;
+        assert!(!is_on_the_caller || mem::replace(&mut has_panicked, true), "the store is broken");
+        store.apply(op)
+    });
     let (idem, ledger) = (Idem::builder().start(AnyStore::embedded(store)), Ledger::default());
-    let result = effect(&idem, 1).run(|_| Ok::<_, Fail>(ledger.act("charge")));
-    assert_eq!((kind(result), ledger.count()), (ErrorKind::Store, 0));
+    let mut ids = 0..;
+    eventually(|| brief(&idem, ids.next().unwrap()).is_err());
+    let later = effect(&idem, 1).run(|_| Ok::<_, Fail>(ledger.act("charge")));
+    assert_says(&refusal(later), "the store panicked");
+    assert_eq!(ledger.count(), 0);
 }

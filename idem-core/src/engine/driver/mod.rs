@@ -19,7 +19,7 @@ use std::pin::Pin;
 use std::process;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
@@ -37,7 +37,7 @@ use crate::engine::error::Error;
 use crate::engine::protocol::{Call, Ending};
 use crate::engine::sync::lock;
 use crate::engine::time::Millis;
-use crate::store::{AnyStore, Op, Reply, Store, StoreError, Version};
+use crate::store::{AnyStore, Op, Reply, StoreError, Version};
 
 /// How long a caller waits for a silent store. The watchdog checks for timeouts only periodically,
 /// so this leaves room under the promised five seconds.
@@ -56,8 +56,6 @@ type Clock = Box<dyn Fn() -> Millis + Send + Sync>;
 pub(crate) struct Driver {
     shared: Arc<Shared>,
     threads: Option<Threads>,
-    /// The store, if sync callers may use it themselves. The driver's thread owns it.
-    embedded: Option<Weak<Mutex<dyn Store>>>,
     /// The id of the process that started the threads, by which a fork is noticed.
     process: u32,
 }
@@ -73,6 +71,9 @@ struct Shared {
     waker: OnceLock<Waker>,
     /// Whether the driver's thread has been woken since it last looked for work.
     is_roused: AtomicBool,
+    /// The store, if sync callers may use it themselves. Whichever thread is using the store holds
+    /// this lock.
+    embedded: Mutex<Option<AnyStore>>,
     /// Whether a caller has applied a batch itself since the last purge began.
     was_used_inline: AtomicBool,
     timer: Timer,
@@ -136,7 +137,7 @@ impl Driver {
     pub(crate) fn start(store: AnyStore, queue: Queue) -> Self {
         let epoch = Instant::now();
         let mut driver = Self::stopped(queue, Box::new(move || elapsed(epoch)));
-        driver.embedded = store.as_embedded();
+        *lock(&driver.shared.embedded) = store.is_embedded().then(|| store.clone());
         driver.threads = Some(Threads::spawn(store, &driver.shared));
         driver
     }
@@ -152,11 +153,12 @@ impl Driver {
             arrivals: Arrivals::default(),
             waker: OnceLock::new(),
             is_roused: AtomicBool::new(false),
+            embedded: Mutex::default(),
             was_used_inline: AtomicBool::new(false),
             timer: Timer::default(),
             clock,
         };
-        Self { shared: Arc::new(shared), threads: None, embedded: None, process: process::id() }
+        Self { shared: Arc::new(shared), threads: None, process: process::id() }
     }
 
     /// Fails in the child of a fork. The child has none of the driver's threads, and its copy of a
@@ -180,7 +182,7 @@ impl Driver {
     /// Has the work that was just queued sent. `blocked` is its job, if that job's caller is sync.
     fn dispatch(&self, blocked: Option<JobId>) {
         self.shared.arrivals.add();
-        if !blocked.is_some_and(|id| self.serve_inline(id)) {
+        if !blocked.is_some_and(|id| self.shared.serve_inline(id)) {
             self.shared.rouse();
         }
     }

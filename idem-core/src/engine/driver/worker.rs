@@ -66,7 +66,10 @@ impl Worker {
     /// A blocking store may park this thread, and use up a wake-up that was meant for the driver. So
     /// this returns only if no work has finished since it last looked at the queue.
     pub(super) fn poll(&mut self, context: &mut Context<'_>) -> Poll<()> {
-        self.shared.waker.get_or_init(|| context.waker().clone());
+        let shared = self.shared.clone();
+        shared.waker.get_or_init(|| context.waker().clone());
+        // The lock is poisoned if the store has panicked on a caller's thread.
+        let Ok(_using) = shared.embedded.lock() else { return Poll::Ready(()) };
         loop {
             self.shared.is_roused.store(false, SeqCst);
             self.purges.is_wanted |= self.shared.was_used_inline.load(SeqCst);
@@ -195,6 +198,7 @@ impl Worker {
 impl Drop for Worker {
     /// Also runs if the store panics, so that nobody waits for ever.
     fn drop(&mut self) {
+        *lock(&self.shared.embedded) = None;
         *lock(&self.shared.tasks) = None;
         self.shared.with_queue(|queue, _| queue.die());
         self.shared.timer.stop();

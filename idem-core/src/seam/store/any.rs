@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use super::{
     Applied, AsyncStore, Limits, LocalStore, Op, Page, Reply, Scan, Store, StoreError, Table,
@@ -62,11 +62,8 @@ impl AnyStore {
         if let Kind::Local(store) = &self.kind { Some(store.clone()) } else { None }
     }
 
-    pub(crate) fn as_embedded(&self) -> Option<Weak<Mutex<dyn Store>>> {
-        match &self.kind {
-            Kind::Blocking(store) if self.is_embedded => Some(Arc::downgrade(store)),
-            _ => None,
-        }
+    pub(crate) fn is_embedded(&self) -> bool {
+        self.is_embedded
     }
 
     /// Returns an executor that can poll this store's futures. A blocking store gets no runtime,

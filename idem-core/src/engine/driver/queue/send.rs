@@ -42,10 +42,22 @@ impl Queue {
         jobs.into_iter().chain(self.identity.next_due().filter(|_| self.lanes.in_flight == 0)).min()
     }
 
-    /// Whether the queue has no job but `id`, and expects none. The callers of a shared batch are
-    /// likely to return together, and should share the next one too.
-    pub(in crate::engine::driver) fn is_alone(&self, id: JobId) -> bool {
-        !self.lanes.last_was_shared && self.jobs.keys().all(|job| *job == id)
+    pub(in crate::engine::driver) fn has_ready(&self) -> bool {
+        self.lanes.light() > 0 || !self.lanes.heavy.is_empty()
+    }
+
+    /// Takes a batch for job `id`, if its caller is still waiting and has no company. The callers of
+    /// a shared batch are likely to return together, and should share the next one too.
+    ///
+    /// A caller that has been granted its key must get no more work, because the lease could lapse
+    /// before it started its body.
+    pub(in crate::engine::driver) fn take_lone_batch(
+        &mut self,
+        id: JobId,
+        now: Millis,
+    ) -> Option<Batch> {
+        let is_alone = self.jobs.len() == 1 && !self.lanes.last_was_shared;
+        if is_alone && self.jobs.get(&id)?.reply.is_some() { self.take_batch(now) } else { None }
     }
 
     fn has_room(&self) -> bool {
