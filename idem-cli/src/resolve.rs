@@ -3,10 +3,13 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
+use std::iter;
 use std::path::Path;
 
+use futures_util::{StreamExt, stream};
 use idem_core::admin::Resolution;
 use idem_core::{EventKind, Idem, Record, State};
+use pollster::block_on;
 use serde_json::json;
 use serde_json::value::RawValue;
 
@@ -21,11 +24,15 @@ use crate::view;
 /// The library's default limit on a value.
 const MAX_FILE: u64 = 16 << 20;
 
+/// How many doubts `--all` settles at a time, so that a distant store does not make it slow.
+const AT_ONCE: usize = 32;
+
 pub(crate) fn resolve(idem: &Idem, resolve: &Resolve, out: &mut Output) -> Result<(), Failure> {
     let json = resolve.happened.as_deref().map(value).transpose()?;
     match (&resolve.key, &resolve.from) {
         (Some(key), _) => {
-            Ok(view::show(&settle(idem, &find(idem, key)?, json.as_deref(), resolve)?, out)?)
+            let settled = block_on(settle(idem, &find(idem, key)?, json.as_deref(), resolve))?;
+            Ok(view::show(&settled, out)?)
         }
         (_, Some(file)) => from_file(idem, file, resolve, out),
         _ => all(idem, json.as_deref(), resolve, out),
@@ -33,7 +40,7 @@ pub(crate) fn resolve(idem: &Idem, resolve: &Resolve, out: &mut Output) -> Resul
 }
 
 /// Resolves one record. `json` is the effect's value if it happened, and `None` if it did not.
-fn settle(
+async fn settle(
     idem: &Idem,
     record: &Record,
     json: Option<&str>,
@@ -63,7 +70,7 @@ fn settle(
         )));
     }
     let resolution = json.map_or(Resolution::NotHappened, Resolution::Happened);
-    Ok(idem.resolve(record, resolution, &resolve.by, &resolve.reason)?)
+    Ok(idem.resolve_async(record, resolution, &resolve.by, &resolve.reason).await?)
 }
 
 fn all(
@@ -90,8 +97,11 @@ fn all(
         return Err(Code::Refused.because(format!("nothing was resolved. With --yes, {warning}")));
     }
     let (progress, mut refused) = (progress("resolved"), 0);
-    for doubt in progress.wrap_iter(doubts.iter()) {
-        if let Some(why) = refusal(settle(idem, doubt, json, resolve))? {
+    let mut results =
+        stream::iter(&doubts).map(|doubt| settle(idem, doubt, json, resolve)).buffered(AT_ONCE);
+    let results = iter::from_fn(|| block_on(results.next()));
+    for (doubt, settled) in progress.wrap_iter(doubts.iter().zip(results)) {
+        if let Some(why) = refusal(settled)? {
             refused += 1;
             progress.suspend(|| eprintln!("{:.12}: {}", doubt.key(), harmless(&why)));
         }
@@ -114,7 +124,7 @@ fn from_file(idem: &Idem, file: &Path, resolve: &Resolve, out: &mut Output) -> R
                 idem.find(&key)?.ok_or_else(|| Code::NotFound.because("no record has that key"))?;
             // A file that is given twice must not clear an effect that has run since.
             match record.state() {
-                State::InDoubt => settle(idem, &record, json, resolve),
+                State::InDoubt => block_on(settle(idem, &record, json, resolve)),
                 state => {
                     Err(Code::Refused.because(format!("the effect is {state}, and not in doubt")))
                 }

@@ -173,12 +173,14 @@ impl Idem {
 
     /// Replaces `record` with `draft`, and returns the record as it is after that write.
     async fn edit(&self, record: &Record, draft: Draft) -> Result<Record, Error> {
-        if self.apply(vec![draft.over(record)]).await?.remove(0)?.applied != Applied::Written {
+        let op = draft.over(record);
+        let reply = self.apply(vec![op.clone()]).await?.remove(0)?;
+        let Some(write) = op.write.filter(|_| reply.applied == Applied::Written) else {
             let why = "changed after it was read, and was left as it is. Look at it again";
             let error = Error::about(ErrorKind::Mismatch, record.effect(), record.key(), why);
             return Err(error.meeting(Some(record.clone())));
-        }
-        Ok(self.find_async(&record.key().to_string()).await?.unwrap_or_else(|| record.clone()))
+        };
+        Ok(Record::decode(op.key, write.row(reply.now), reply.now)?)
     }
 
     fn json_value(&self, json: &str) -> Result<Value, String> {
