@@ -1,12 +1,16 @@
 //! The operator's calls on a million records, and on ten thousand doubts.
 
+use std::env;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
-use idem_core::admin::{Filter, Resolution, Stats};
-use idem_core::{Error, Idem, State, idempotent};
+use idem_core::admin::{Filter, Stats};
+use idem_core::{Error, Idem, idempotent};
 use tokio::task::JoinSet;
 
 use crate::harness::show;
+use crate::link::Link;
+use crate::network::ROUND_TRIPS;
 use crate::workload::{customer, fresh, receipt};
 
 const RECORDS: u64 = 1_000_000;
@@ -17,6 +21,11 @@ async fn time_out(idem: Idem, order: u64) -> std::io::Result<u64> {
     Err(std::io::ErrorKind::TimedOut.into())
 }
 
+async fn leave_doubts(idem: &Idem) {
+    let calls: JoinSet<_> = (0..DOUBTS).map(|order| time_out(idem.clone(), order)).collect();
+    calls.join_all().await;
+}
+
 pub async fn report() {
     println!(
         "\n| Seconds | Import | Count | Erase | Forget | Resolve 10,000 |\n|---|---|---|---|---|---|"
@@ -24,16 +33,21 @@ pub async fn report() {
     let dir = tempfile::tempdir().unwrap();
     let sqlite = format!("sqlite://{}/idem.db", dir.path().display());
     for (name, url) in [("SQLite", sqlite), ("PostgreSQL", fresh("POSTGRES"))] {
-        let idem = Idem::open(url).unwrap();
-        let calls: JoinSet<_> = (0..DOUBTS).map(|order| time_out(idem.clone(), order)).collect();
-        calls.join_all().await;
-        let times = [import, count, erase, forget, resolve].map(|call| {
+        let idem = Idem::open(&url).unwrap();
+        leave_doubts(&idem).await;
+        let times = [import, count, erase, forget].map(|call| {
             let start = Instant::now();
             call(&idem).unwrap();
             show(start.elapsed().as_secs_f64())
         });
-        println!("| {name} | {} |", times.join(" | "));
+        println!("| {name} | {} | {} |", times.join(" | "), resolve(&url));
     }
+    let url = fresh("POSTGRES");
+    leave_doubts(&Idem::open(&url).unwrap()).await;
+    println!(
+        "| PostgreSQL, 20 ms away | | | | | {} |",
+        resolve(&Link::to(&url, ROUND_TRIPS[1]).url)
+    );
 }
 
 fn import(idem: &Idem) -> Result<(), Error> {
@@ -57,8 +71,24 @@ fn forget(idem: &Idem) -> Result<(), Error> {
     idem.forget("charge", Duration::ZERO, drop).map(|count| assert_eq!(count, RECORDS))
 }
 
-fn resolve(idem: &Idem) -> Result<(), Error> {
-    idem.list(Filter::default().state(State::InDoubt)).try_for_each(|doubt| {
-        idem.resolve(&doubt?, Resolution::Happened("1"), "bench", "timing").map(drop)
-    })
+/// The seconds that `idem resolve --all` takes.
+fn resolve(url: &str) -> String {
+    let mut command = Command::new(env::var("IDEM_COMMAND").unwrap());
+    command.args([
+        "--store",
+        url,
+        "resolve",
+        "--all",
+        "--happened",
+        "1",
+        "--reason",
+        "timing",
+        "--yes",
+    ]);
+    let start = Instant::now();
+    assert_eq!(
+        command.output().unwrap().stdout,
+        format!("{DOUBTS} resolved, 0 refused\n").as_bytes()
+    );
+    show(start.elapsed().as_secs_f64())
 }

@@ -26,7 +26,9 @@ fn time(store: Option<&str>, size: usize) -> String {
     let mut command = Command::new(&server);
     if let Some(store) = store {
         command = Command::new(env::var("IDEM_COMMAND").unwrap());
-        command.args(["--store", store, "mcp", "--on-error", "doubt", "--"]).arg(server);
+        command
+            .args(["--store", store, "mcp", "--scope", "bench", "--on-error", "doubt", "--"])
+            .arg(server);
     }
     let mut child =
         command.arg("tool").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
