@@ -1,19 +1,19 @@
 //! Connects, starts TLS, and proves the password.
 
-use bytes::{Buf, BufMut, Bytes};
+use bytes::{Buf, BufMut};
 use rustls::pki_types::ServerName;
 use sha1::Sha1;
 use sha2::{Digest, Sha256};
 use tokio::net::TcpStream;
 
 use super::config::{Address, Settings};
-use super::wire::{EOF, Fault, OK, Wire, malformed, take};
+use super::greeting::{CLIENT_SSL, Greeting};
+use super::wire::{EOF, Fault, OK, Wire, malformed, until_nul};
 use crate::back::tls::Verify;
 
 const CLIENT_LONG_PASSWORD: u32 = 1;
 const CLIENT_CONNECT_WITH_DB: u32 = 1 << 3;
 const CLIENT_PROTOCOL_41: u32 = 1 << 9;
-const CLIENT_SSL: u32 = 1 << 11;
 const CLIENT_TRANSACTIONS: u32 = 1 << 13;
 const CLIENT_SECURE_CONNECTION: u32 = 1 << 15;
 const CLIENT_MULTI_STATEMENTS: u32 = 1 << 16;
@@ -42,13 +42,6 @@ enum Privacy {
     Verified,
 }
 
-/// What the server says first.
-struct Greeting {
-    has_tls: bool,
-    nonce: Vec<u8>,
-    plugin: Bytes,
-}
-
 pub(super) async fn log_in(settings: &Settings, password: &str) -> Result<Wire, Fault> {
     let mut wire = Wire::new(match &settings.address {
         Address::Tcp(host, port) => {
@@ -59,7 +52,7 @@ pub(super) async fn log_in(settings: &Settings, password: &str) -> Result<Wire, 
         #[cfg(unix)]
         Address::Unix(path) => Box::new(tokio::net::UnixStream::connect(path).await?),
     });
-    let Greeting { has_tls, nonce, plugin } = greeting(wire.receive().await?)?;
+    let Greeting { has_tls, nonce, plugin } = Greeting::parse(wire.receive().await?)?;
 
     let (mut capabilities, mut privacy) = (CAPABILITIES, Privacy::Plain);
     match (&settings.address, &settings.tls) {
@@ -103,21 +96,6 @@ pub(super) async fn log_in(settings: &Settings, password: &str) -> Result<Wire, 
             _ => return Err(malformed()),
         }
     }
-}
-
-fn greeting(mut packet: Bytes) -> Result<Greeting, Fault> {
-    if packet.get_u8() != 10 {
-        return Err(malformed());
-    }
-    // The server's version, and the connection's id.
-    until_nul(&mut packet);
-    take(&mut packet, 4)?;
-    let start = take(&mut packet, 9)?;
-    let has_tls = u32::from(packet.try_get_u16_le()?) & CLIENT_SSL != 0;
-    // The collation, the status, more capabilities, the nonce's length, and padding.
-    take(&mut packet, 16)?;
-    let nonce = [&start[..8], &take(&mut packet, 13)?[..12]].concat();
-    Ok(Greeting { has_tls, nonce, plugin: until_nul(&mut packet) })
 }
 
 /// The start of the client's answer to the greeting. Sent alone, it asks the server to start TLS.
@@ -164,10 +142,4 @@ fn in_clear(password: &str, privacy: Privacy, needed: Privacy) -> Result<Vec<u8>
 
 fn terminated(text: &[u8]) -> Vec<u8> {
     [text, &[0]].concat()
-}
-
-fn until_nul(packet: &mut Bytes) -> Bytes {
-    let text = packet.split_to(packet.iter().position(|byte| *byte == 0).unwrap_or(packet.len()));
-    packet.advance(packet.len().min(1));
-    text
 }

@@ -3,6 +3,7 @@
 mod batch;
 mod config;
 mod connection;
+mod greeting;
 mod locate;
 mod login;
 mod table;

@@ -243,6 +243,12 @@ pub(super) fn take(packet: &mut Bytes, len: u64) -> Result<Bytes, Fault> {
     Ok(packet.split_to(len.ok_or_else(malformed)?))
 }
 
+pub(super) fn until_nul(packet: &mut Bytes) -> Bytes {
+    let text = packet.split_to(packet.iter().position(|byte| *byte == 0).unwrap_or(packet.len()));
+    packet.advance(packet.len().min(1));
+    text
+}
+
 fn values(mut packet: Bytes) -> Result<Values, Fault> {
     let mut values = Vec::new();
     while !packet.is_empty() {
