@@ -259,3 +259,16 @@ pub(crate) fn replaced() -> StoreError {
 fn unanswered() -> StoreError {
     StoreError::unknown("the store's identity could not be checked")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn opening_waits_only_for_a_durable_store_that_has_not_been_asked() {
+        let (local, mut durable) = (Identity::new(true), Identity::new(false));
+        assert_eq!((local.is_unasked(), durable.is_unasked()), (false, true));
+        durable.probe(Need { check: false, witness: false, is_idle: true }, 0);
+        assert!(!durable.is_unasked());
+    }
+}
