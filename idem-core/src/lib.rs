@@ -45,7 +45,6 @@ pub use self::seam::tx;
 pub use idem_macros::idempotent;
 
 pub use self::engine::attempt::Attempt;
-pub use self::engine::builder::Builder;
 #[cfg(feature = "tokio")]
 pub use self::engine::call::detach::{Detached, Detacher};
 pub use self::engine::call::reservation::{Concluding, Replay, Reservation, Reserved};
@@ -53,9 +52,11 @@ pub use self::engine::doubts::Doubt;
 pub use self::engine::error::{Advice, Error, ErrorKind};
 pub use self::engine::failure::{Conclusion, Failure, OnError};
 pub use self::engine::idem::{DefaultGuard, Idem};
-pub use self::engine::key::{Key, KeyBuilder};
+pub use self::engine::input::KeyBuilder;
+pub use self::engine::key::Key;
 pub use self::engine::record::history::{Event, EventKind};
 pub use self::engine::record::{Record, State};
+pub use self::front::builder::Builder;
 #[doc(inline)]
 pub use self::front::effect::{Batch, Effect, Outcome};
 pub use self::front::reconciler::{Reconciler, Reconciling};

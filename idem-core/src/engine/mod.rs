@@ -2,7 +2,6 @@
 
 pub mod admin;
 pub(crate) mod attempt;
-pub(crate) mod builder;
 pub(crate) mod call;
 pub(crate) mod catalogue;
 pub(crate) mod compare;
@@ -11,6 +10,7 @@ pub(crate) mod driver;
 pub(crate) mod error;
 pub(crate) mod failure;
 pub(crate) mod idem;
+pub(crate) mod input;
 pub(crate) mod key;
 pub(crate) mod protocol;
 pub(crate) mod record;

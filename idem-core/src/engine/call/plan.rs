@@ -15,6 +15,7 @@ use crate::engine::compare::origin::{Origin, own_types};
 use crate::engine::compare::rekeyed::NewField;
 use crate::engine::error::{Error, ErrorKind};
 use crate::engine::idem::Idem;
+use crate::engine::input::finish_key;
 use crate::engine::key::Key;
 use crate::engine::key::canonical::Exemption;
 use crate::engine::key::fields::{Fields, Order};
@@ -102,7 +103,7 @@ impl Plan {
             surveys: vec![*it],
             result: Outline::default,
         });
-        Self { sighting, ..Self::new(fields.build()) }
+        Self { sighting, ..Self::new(finish_key(fields)) }
     }
 
     /// Gives the call the store that `target` found.

@@ -1,7 +1,5 @@
 //! Writes a key's text, one field at a time.
 
-#![allow(clippy::missing_errors_doc, reason = "it is public only for the attribute's expansion")]
-
 use std::fmt;
 
 use serde::Serialize;
@@ -11,7 +9,6 @@ use super::readable::Abridgement;
 use super::survey::Survey;
 use super::{Key, utf8};
 use crate::KeyHash;
-use crate::engine::error::{Error, ErrorKind};
 
 /// How the fields will be given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,9 +92,10 @@ impl Fields {
         self.field(name, value)
     }
 
-    /// Finishes the key. This takes the buffer, so no field may be added afterwards.
+    /// Finishes the key, or says why there is none. This takes the buffer, so no field may be added
+    /// afterwards.
     #[inline]
-    pub fn build(&mut self) -> Result<Key, Error> {
+    pub(crate) fn build(&mut self) -> Result<Key, String> {
         self.close()?;
         let (buffer, text, fields) = (self.encoder.take(), self.text, self.object);
         let abridgement = Abridgement::if_needed(buffer.len() - 1 - fields, &mut self.redacted);
@@ -105,7 +103,7 @@ impl Fields {
     }
 
     #[inline]
-    fn close(&mut self) -> Result<(), Error> {
+    fn close(&mut self) -> Result<(), String> {
         if self.fault.is_some() || self.text == 0 || self.all_empty {
             return Err(self.refusal(None));
         }
@@ -121,7 +119,7 @@ impl Fields {
     }
 
     #[cold]
-    fn refusal(&mut self, cause: Option<Unencodable>) -> Error {
+    fn refusal(&mut self, cause: Option<Unencodable>) -> String {
         let fault = match (self.fault.take(), cause) {
             (Some(fault), _) => fault.into(),
             (_, Some(cause)) => format!("it {cause}"),
@@ -132,7 +130,7 @@ impl Fields {
         };
         let buffer = self.encoder.take();
         let effect = utf8(&buffer[..self.text]).escape_debug();
-        Error::new(ErrorKind::BadKey, format!("effect `{effect}` has no usable key: {fault}"))
+        format!("effect `{effect}` has no usable key: {fault}")
     }
 }
 

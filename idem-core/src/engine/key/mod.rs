@@ -10,14 +10,9 @@ pub(crate) mod survey;
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::str::FromStr;
 
-use serde::Serialize;
-
-use self::fields::{Fields, Order};
 use self::readable::Abridgement;
 use crate::KeyHash;
-use crate::engine::error::{Error, ErrorKind};
 
 /// What identifies an effect: its name and its fields. It is displayed as its hash, in hex.
 ///
@@ -45,12 +40,6 @@ pub struct Key {
 }
 
 impl Key {
-    /// Starts a key for the effect called `effect`.
-    #[inline]
-    pub fn builder(effect: &str) -> KeyBuilder {
-        KeyBuilder(Fields::new(effect, Order::Any))
-    }
-
     /// The effect's name.
     #[must_use]
     pub fn effect(&self) -> &str {
@@ -107,16 +96,6 @@ impl Hash for Key {
     }
 }
 
-/// Reads 64 hex digits.
-impl FromStr for KeyHash {
-    type Err = Error;
-
-    fn from_str(hex: &str) -> Result<Self, Error> {
-        Self::from_hex(hex.trim())
-            .ok_or_else(|| Error::new(ErrorKind::InvalidInput, "a key is 64 hex digits"))
-    }
-}
-
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.hash.fmt(f)
@@ -126,37 +105,6 @@ impl fmt::Display for Key {
 impl fmt::Debug for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Key").field(&self.effect()).field(&self.hash).finish()
-    }
-}
-
-/// Collects the fields of a [`Key`], in any order.
-#[derive(Debug)]
-#[must_use]
-pub struct KeyBuilder(Fields);
-
-impl KeyBuilder {
-    /// Adds a field. One that is `None` is left out.
-    #[inline]
-    pub fn field<T: Serialize + ?Sized>(mut self, name: &str, value: &T) -> Self {
-        self.0.field(name, value);
-        self
-    }
-
-    /// Adds a field that is hashed, but not stored readably.
-    pub fn redacted<T: Serialize + ?Sized>(mut self, name: &str, value: &T) -> Self {
-        self.0.redacted(name, value);
-        self
-    }
-
-    /// Finishes the key.
-    ///
-    /// # Errors
-    ///
-    /// [`BadKey`](crate::ErrorKind::BadKey), if a field cannot be encoded faithfully, two share a name,
-    /// or all are `None` or empty.
-    #[inline]
-    pub fn build(mut self) -> Result<Key, Error> {
-        self.0.build()
     }
 }
 

@@ -5,7 +5,6 @@ pub(crate) mod history;
 pub(crate) mod kept;
 
 use std::fmt;
-use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
@@ -15,7 +14,6 @@ use self::history::{Event, EventKind, History};
 use self::kept::Kept;
 use crate::KeyHash;
 use crate::engine::attempt::Attempt;
-use crate::engine::error::{Error, ErrorKind};
 use crate::engine::key::readable;
 use crate::engine::time::{LONGEST, Millis, system_time};
 use crate::engine::value;
@@ -41,19 +39,6 @@ impl fmt::Display for State {
             Self::Done => "done",
             Self::InDoubt => "in-doubt",
             Self::Free => "free",
-        })
-    }
-}
-
-/// Reads a state's name in any case, with `-`, `_` or a space inside it.
-impl FromStr for State {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self, Error> {
-        let name = text.trim().to_lowercase().replace(['_', ' '], "-");
-        let mut states = [Self::Running, Self::Done, Self::InDoubt, Self::Free].into_iter();
-        states.find(|state| state.to_string() == name).ok_or_else(|| {
-            Error::new(ErrorKind::InvalidInput, "the states are running, done, in-doubt and free")
         })
     }
 }

@@ -34,10 +34,10 @@ pub use self::faulty::Fault;
 use self::faulty::{Controls, Faulty};
 #[cfg(feature = "http")]
 pub use self::http::assert_http_replays;
-use crate::engine::builder::Builder;
 use crate::engine::idem::{DefaultGuard, Idem};
 use crate::engine::sync::lock;
 use crate::engine::time::millis;
+use crate::front::builder::Builder;
 
 /// A store for one test, with a clock that stands still until the test moves it.
 ///
