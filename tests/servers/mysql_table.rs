@@ -179,6 +179,15 @@ fn no_success_is_recorded_without_a_transaction_or_after_it_has_ended() {
     assert_eq!(counts(&url, &idem), (0, 0));
 }
 
+/// MySQL 8 has no other way to tell that a transaction has ended before the key is reserved.
+#[test]
+fn the_savepoint_of_a_call_opens_only_inside_a_transaction() {
+    let url = database();
+    let open = idem_core::store::open(&url).unwrap().table().unwrap().savepoint("call_0");
+    let opens = [Session::new(&url), begin(&url)].map(|mut session| session.try_run(&open).is_ok());
+    assert_eq!(opens, [false, true]);
+}
+
 #[test]
 fn no_success_is_recorded_after_a_deadlock_that_the_body_ignored() {
     let (url, idem) = shop();
