@@ -15,6 +15,7 @@ use crate::engine::value::{Encoding, Value};
 use crate::store::{Applied, Op, Reply, Row, StoreError, Verdict, Version, Write};
 
 const LEASE: Millis = 1_000;
+const LEASING: Leasing = Leasing { lease: LEASE, local: false };
 
 struct Bench {
     store: Memory,
@@ -27,7 +28,7 @@ fn key() -> Key {
 
 fn call(retention: Retention) -> Call {
     let request = Request { retention, rerun_within: Some(Millis::MAX), ..Request::new(key()) };
-    Call::new(Arc::new(request), Leasing { lease: LEASE, local: false })
+    Call::new(Arc::new(request), LEASING)
 }
 
 fn success(size: usize) -> Ending {
@@ -227,7 +228,7 @@ fn a_large_value_that_has_landed_is_never_turned_back_into_running() {
 fn erasing_a_done_record_drops_the_hashes_of_its_arguments() {
     let (bench, mut request) = (Bench::new(), Request::new(key()));
     request.checks.add_bytes(key().hash(), "card", b"4242");
-    let mut call = Call::new(Arc::new(request), Leasing { lease: LEASE, local: false });
+    let mut call = Call::new(Arc::new(request), LEASING);
     bench.run(&mut call);
     let hashes_after_erasing = || {
         let record = bench.record().unwrap();
@@ -292,7 +293,7 @@ fn a_rerun_keeps_the_provider_key_of_its_doubt_whatever_generation_it_asks_for()
     bench.end(bench.holder(Retention::For(10)), Ending::Doubt(Stage::Failed));
     let first = bench.record().unwrap().attempt();
     let request = Request { generation: Some(7), recovers: true, ..Request::new(key()) };
-    bench.run(&mut Call::new(Arc::new(request), Leasing { lease: LEASE, local: false }));
+    bench.run(&mut Call::new(Arc::new(request), LEASING));
     let rerun = bench.record().unwrap();
     assert_eq!((rerun.attempts(), rerun.attempt().key()), (2, first.key()));
 }
@@ -303,7 +304,7 @@ fn a_doubt_is_blamed_on_max_attempts_only_once_it_has_had_them() {
     bench.end(bench.holder(Retention::Forever), Ending::Doubt(Stage::Failed));
     let is_blamed = [1, 2].map(|max_attempts| {
         let request = Arc::new(Request { max_attempts, ..Request::new(key()) });
-        let step = bench.run(&mut Call::new(request, Leasing { lease: LEASE, local: false }));
+        let step = bench.run(&mut Call::new(request, LEASING));
         let Step::Refused(error) = step else { panic!("it is in doubt") };
         error.to_string().contains("max_attempts")
     });
@@ -312,14 +313,14 @@ fn a_doubt_is_blamed_on_max_attempts_only_once_it_has_had_them() {
 
 #[test]
 fn a_reconciler_may_reserve_a_doubt_only_after_a_pause_that_doubles() {
-    let (mut bench, leasing) = (Bench::new(), Leasing { lease: LEASE, local: false });
+    let mut bench = Bench::new();
     bench.end(bench.holder(Retention::Forever), Ending::Doubt(Stage::Failed));
     let request = Arc::new(Request { is_resuming: true, recovers: true, ..Request::new(key()) });
     for leases in [1, 1, 2, 4, 8, 16, 32, 32] {
         bench.now += leases * LEASE - 1;
-        assert!(matches!(bench.run(&mut Call::new(request.clone(), leasing)), Step::Refused(_)));
+        assert!(matches!(bench.run(&mut Call::new(request.clone(), LEASING)), Step::Refused(_)));
         bench.now += 1;
-        let mut call = Call::new(request.clone(), leasing);
+        let mut call = Call::new(request.clone(), LEASING);
         assert!(matches!(bench.run(&mut call), Step::Granted(_)));
         bench.end(call, Ending::Doubt(Stage::Failed));
     }
@@ -330,7 +331,7 @@ fn a_reopened_record_keeps_its_ttl_and_its_erasure_and_drops_its_value_and_hashe
     let bench = Bench::new();
     let mut request = Request { retention: Retention::For(10), ..Request::new(key()) };
     request.checks.add_bytes(key().hash(), "card", b"4242");
-    let mut call = Call::new(Arc::new(request), Leasing { lease: LEASE, local: false });
+    let mut call = Call::new(Arc::new(request), LEASING);
     bench.run(&mut call);
     bench.end(call, success(1));
     let done = bench.record().unwrap();
