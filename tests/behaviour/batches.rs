@@ -134,3 +134,19 @@ fn under_tx_no_event_starts_after_its_deadline() {
     });
     assert_eq!(results.unwrap().into_iter().map(kind).collect::<Vec<_>>(), [ErrorKind::Store; 2]);
 }
+
+#[test]
+fn under_tx_an_event_is_refused_if_its_deadline_passes_while_a_neighbour_waits() {
+    let file = File::new();
+    let (idem, mut connection) = (file.open(), file.connect());
+    let _held = effect(&idem, 1).unwrap().reserve_blocking().unwrap();
+    let (tx, wait) = (connection.transaction().unwrap(), Duration::from_millis(600));
+    let deadline = SystemTime::now() + wait / 2;
+    let batch = Batch::new(&[1, 2], |id| {
+        let effect = effect(&idem, *id)?.wait(wait);
+        Ok(if *id == 2 { effect.deadline(deadline) } else { effect })
+    });
+    let results = batch.run_in(&tx, |_, _| -> Result<Vec<()>, Fail> { panic!("it started late") });
+    let kinds: Vec<_> = results.unwrap().into_iter().map(kind).collect();
+    assert_eq!(kinds, [ErrorKind::InProgress, ErrorKind::Store]);
+}
