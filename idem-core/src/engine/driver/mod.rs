@@ -16,7 +16,6 @@ mod worker;
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::process;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -56,8 +55,8 @@ type Clock = Box<dyn Fn() -> Millis + Send + Sync>;
 pub(crate) struct Driver {
     shared: Arc<Shared>,
     threads: Option<Threads>,
-    /// The id of the process that started the threads, by which a fork is noticed.
-    process: u32,
+    /// Notices a fork without the system call that asking for the process's id would take.
+    process: forkguard::Guard,
 }
 
 struct Shared {
@@ -158,13 +157,13 @@ impl Driver {
             timer: Timer::default(),
             clock,
         };
-        Self { shared: Arc::new(shared), threads: None, process: process::id() }
+        Self { shared: Arc::new(shared), threads: None, process: forkguard::new() }
     }
 
     /// Fails in the child of a fork. The child has none of the driver's threads, and its copy of a
     /// lock may be held for ever, so every way into the driver checks this first.
     pub(crate) fn check_process(&self) -> Result<(), StoreError> {
-        if self.process == process::id() {
+        if !self.process.clone().detected_fork() {
             return Ok(());
         }
         Err(StoreError::refused(
