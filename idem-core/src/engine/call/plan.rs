@@ -32,8 +32,7 @@ const MAX_ARGUMENTS: usize = 1 << 20;
 /// A call's options. The first fault is kept until the call starts.
 #[must_use]
 pub struct Plan {
-    /// The request is in an `Arc` from the start, so that it is never copied.
-    request: Result<Arc<Request>, Error>,
+    request: Result<Request, Error>,
     store: Option<Cow<'static, Idem>>,
     /// The same call under each earlier key that covers it.
     earlier: Vec<Arc<Request>>,
@@ -81,9 +80,8 @@ impl Plan {
     /// A call with the default options.
     #[inline]
     pub fn new(key: Result<Key, Error>) -> Self {
-        let request = key.map(|key| Arc::new(Request::new(key)));
         Self {
-            request,
+            request: key.map(Request::new),
             store: None,
             earlier: Vec::new(),
             sighting: None,
@@ -140,7 +138,7 @@ impl Plan {
                 self.edit(|own| own.checks = checks);
             }
             Ok(request) if self.earlier.iter().any(|it| it.key == request.key) => {}
-            Ok(request) => self.earlier.push(request),
+            Ok(request) => self.earlier.push(Arc::new(request)),
         }
     }
 
@@ -151,7 +149,7 @@ impl Plan {
 
     #[inline]
     fn request(&mut self) -> Option<&mut Request> {
-        self.request.as_mut().ok().and_then(Arc::get_mut)
+        self.request.as_mut().ok()
     }
 
     #[inline]
@@ -278,7 +276,7 @@ impl Plan {
     /// Finds the store, on the caller's thread.
     #[inline]
     pub(crate) fn start(self) -> Result<CallContext, Error> {
-        let request = self.request?;
+        let request = Arc::new(self.request?);
         let Some(idem) = self.store.or_else(Idem::current) else {
             let fault = "has no store. Call `Idem::open(url)?.install()?` at start-up, or give it \
                          `store = ..`. A test's `Sandbox` serves only its own thread, while it lives";

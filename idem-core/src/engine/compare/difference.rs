@@ -24,7 +24,8 @@ impl Checks {
     /// The arguments and members in which this call differs from the `stored` hashes.
     #[inline]
     pub(crate) fn differences(&self, stored: &[u8]) -> Vec<String> {
-        if self.stored == stored || stored.is_empty() {
+        // The empty case goes first, because `memcmp` is slow on an empty vector's dangling pointer.
+        if stored.is_empty() || self.stored == stored {
             return Vec::new();
         }
         self.compare(stored).into_iter().map(|entry| entry.name.to_owned()).collect()
