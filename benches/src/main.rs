@@ -103,7 +103,7 @@ async fn run(section: String) {
                 Side::lasting("floor", floor::sqlite(&dir.path().join("floor.db"))),
                 Side::lasting("floor, sync", floor::sqlite_inline(&dir.path().join("inline.db"))),
             ];
-            compare("SQLite", &sides, [300, 3_200]).await;
+            compare("SQLite", &sides, [1_000, 3_200]).await;
         }
         "http" => {
             compare("HTTP", &[http::idem(), http::idempotent(), http::bare()], [12_800, 12_800])

@@ -146,6 +146,21 @@ fn a_sqlite_log_that_another_process_unlinks_is_refused() {
 }
 
 #[test]
+fn a_sqlite_log_that_is_replaced_in_a_directory_that_had_been_still_is_refused() {
+    let file = File::new();
+    let survivor = Survivor::new(file.open());
+    thread::sleep(Duration::from_millis(2100));
+    assert_eq!(survivor.pay(2).unwrap(), 2);
+    // This is how a backup is put back, with its directory's time as it was.
+    let (log, copy) = (file.path.with_extension("db-wal"), file.path.with_extension("copy"));
+    let directory = fs::File::open(file.dir.path()).unwrap();
+    let modified = directory.metadata().unwrap().modified().unwrap();
+    fs::copy(&log, &copy).and_then(|_| fs::rename(copy, log)).unwrap();
+    directory.set_modified(modified).unwrap();
+    survivor.assert_refuses("db-wal` was deleted or replaced");
+}
+
+#[test]
 fn the_applications_own_checkpoints_and_backups_are_no_loss() {
     let file = File::new();
     let (survivor, connection) = (Survivor::new(file.open()), file.connect());

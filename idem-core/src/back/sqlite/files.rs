@@ -3,9 +3,9 @@
 //! The connection goes on working with the files that it opened, and sees its own writes there. So
 //! the rows by which idem recognises a store cannot show any of this.
 
-use std::fs::{self, Metadata};
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use rusqlite::Connection;
 
@@ -14,16 +14,23 @@ use crate::store::StoreError;
 
 /// The first version whose `wal_checkpoint` can report without checkpointing.
 const HAS_NOOP: i32 = 3_051_000;
+/// The coarsest timestamps of any file system. Two changes this close together can share one.
+const TICK: Duration = Duration::from_secs(2);
 
 pub(super) struct Files {
     pub(super) path: PathBuf,
     /// The database, its log and the log's index, each with its identity when it was opened.
-    opened: [(PathBuf, Option<(u64, u64)>); 3],
+    opened: [(PathBuf, Option<Identity>); 3],
+    /// Their directory when they were last found in place, unless it had only just changed.
+    directory: Option<(Identity, SystemTime)>,
     /// The log's state and the database's modification time, after this connection's last write.
     last: Option<(Log, SystemTime)>,
     /// When the database was first seen to have changed without a checkpoint.
     suspected: Option<Instant>,
 }
+
+/// A file's device and inode.
+type Identity = (u64, u64);
 
 /// The data version and the log's two frame counts. They change whenever another connection commits
 /// or checkpoints.
@@ -37,7 +44,7 @@ impl Files {
             let identity = identity(file.as_ref());
             (file.into(), identity)
         });
-        let mut files = Self { path, opened, last: None, suspected: None };
+        let mut files = Self { path, opened, directory: None, last: None, suspected: None };
         files.check_after_writing(connection).and(Ok(files))
     }
 
@@ -75,9 +82,19 @@ impl Files {
         Ok(())
     }
 
-    fn check_identities(&self) -> Result<(), StoreError> {
+    /// Looks at the files only if their directory has changed. Once the log's times have been read,
+    /// Linux stamps its next write afresh, and that makes the sync a third slower.
+    fn check_identities(&mut self) -> Result<(), StoreError> {
+        let is_old = |(_, changed): &(_, SystemTime)| changed.elapsed().is_ok_and(|age| age > TICK);
+        let directory = self.path.parent().and_then(status).filter(is_old);
+        if directory.is_some() && directory == self.directory {
+            return Ok(());
+        }
         match self.opened.iter().find(|(file, opened)| identity(file) != *opened) {
-            None => Ok(()),
+            None => {
+                self.directory = directory;
+                Ok(())
+            }
             Some((file, _)) if *file == self.path => {
                 Err(StoreError::lost(format!("`{}` was deleted or replaced", file.display())))
             }
@@ -105,18 +122,23 @@ fn read_log(connection: &Connection) -> Result<Log, StoreError> {
     read().map_err(failure)
 }
 
-fn identity(file: &Path) -> Option<(u64, u64)> {
-    fs::metadata(file).ok().as_ref().map(device_and_inode)
+fn identity(file: &Path) -> Option<Identity> {
+    status(file).map(|(identity, _)| identity)
 }
 
+/// A file's identity, and when it last changed. Unlike the time of modification, that cannot be set
+/// back, as restoring a backup would do.
 #[cfg(unix)]
-fn device_and_inode(metadata: &Metadata) -> (u64, u64) {
+fn status(file: &Path) -> Option<(Identity, SystemTime)> {
     use std::os::unix::fs::MetadataExt;
-    (metadata.dev(), metadata.ino())
+    let status = fs::metadata(file).ok()?;
+    let changed =
+        Duration::new(status.ctime().try_into().ok()?, status.ctime_nsec().try_into().ok()?);
+    Some(((status.dev(), status.ino()), SystemTime::UNIX_EPOCH + changed))
 }
 
 /// Windows lets nobody delete or replace a file that SQLite has open.
 #[cfg(not(unix))]
-fn device_and_inode(_: &Metadata) -> (u64, u64) {
-    (0, 0)
+fn status(_: &Path) -> Option<(Identity, SystemTime)> {
+    None
 }
