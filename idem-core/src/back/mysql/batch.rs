@@ -1,21 +1,19 @@
 //! The script that applies a batch in one round trip, and the reading of its results.
-//!
-//! Every value is a hex or decimal literal, so no data can be taken for SQL. Only MariaDB runs
-//! what is in a `/*M! .. */` comment.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Write as _;
 
-use super::table::{AT_ONCE, DURABLE, NOW};
+use super::table::{DURABLE, NOW};
 use super::wire::{Fault, Results, Values, malformed};
+use super::writes::{Writes, hex};
 use crate::KeyHash;
 use crate::back::sql::SCHEMA;
-use crate::store::{Applied, Op, Reply, Row, StoreError, Write};
+use crate::store::{Applied, Op, Reply, Row, StoreError};
 
 /// Marks an update that was not made, and whose row has not been read yet.
 pub(super) const UNREAD: Applied = Applied::Deferred(0);
 
-type Writes<'a> = Vec<(&'a KeyHash, &'a Write)>;
+const POSITIONS: &str = "IFNULL(GROUP_CONCAT(position), '')";
 
 pub(super) struct Batch<'a> {
     ops: &'a [Op],
@@ -27,7 +25,7 @@ impl<'a> Batch<'a> {
     pub(super) fn new(ops: &'a [Op]) -> Self {
         let writes = ops.iter().filter_map(|op| Some((&op.key, op.write.as_ref()?)));
         let (inserts, updates) = writes.partition(|(_, write)| write.expected.is_none());
-        Self { ops, inserts, updates }
+        Self { ops, inserts: Writes(inserts), updates: Writes(updates) }
     }
 
     /// The keys to read. An update is nearly always made, so it is not worth a read first.
@@ -48,7 +46,7 @@ impl<'a> Batch<'a> {
             "SELECT {NOW}, (SELECT MAX(format) = {SCHEMA} FROM `{table}_meta`), {durable}, '', '' \
              INTO @now, @known, @durable, @taken, @free; "
         );
-        let keys = list(self.reads(), |key| hex(key.as_bytes()));
+        let keys = self.reads().map(|key| hex(key.as_bytes())).collect::<Vec<_>>().join(",");
         if !keys.is_empty() {
             let _ = write!(
                 script,
@@ -57,16 +55,16 @@ impl<'a> Batch<'a> {
             );
         }
         let status = "SELECT @now, @known, @durable, @taken, @free";
-        if self.inserts.is_empty() && self.updates.is_empty() {
+        if self.inserts.0.is_empty() && self.updates.0.is_empty() {
             return script + status;
         }
-        if self.inserts.is_empty() {
+        if self.inserts.0.is_empty() {
             script += "START TRANSACTION; ";
         } else {
             script += "SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED; START TRANSACTION; ";
             script += &self.insert(table);
         }
-        if !self.updates.is_empty() {
+        if !self.updates.0.is_empty() {
             script += &self.update(table);
         }
         script + status + "; COMMIT"
@@ -75,51 +73,24 @@ impl<'a> Batch<'a> {
     /// An insert cannot skip a lock, so a dirty read finds the keys that open transactions have
     /// taken. `@taken` lists the positions of the inserts that are left out.
     fn insert(&self, table: &str) -> String {
-        let keys = list(&self.inserts, |(key, _)| hex(key.as_bytes()));
-        let mut script = format!(
-            "SELECT IFNULL(GROUP_CONCAT(FIELD(key_hash, {keys})), '') INTO @taken \
-             FROM `{table}` FORCE INDEX (PRIMARY) WHERE key_hash IN ({keys}); \
-             /*M! {AT_ONCE} */ INSERT INTO `{table}` (key_hash, version, written_at, expires_at, unsettled, data)"
-        );
-        for (at, (key, write)) in (1..).zip(&self.inserts) {
-            let _ = write!(
-                script,
-                " {}SELECT {}, {}, @now, @now + {}, {}, {} FROM DUAL \
-                 WHERE @known AND @durable AND NOT FIND_IN_SET('{at}', @taken)",
-                if at == 1 { "" } else { "UNION ALL " },
-                hex(key.as_bytes()),
-                hex(write.version.as_bytes()),
-                life(write),
-                u8::from(write.unsettled),
-                hex(&write.data),
-            );
-        }
-        script + "; "
+        format!(
+            "SELECT {POSITIONS} INTO @taken FROM {}; {}; ",
+            self.inserts.stored_rows(table),
+            self.inserts.insert(table, "@known AND @durable AND NOT FIND_IN_SET(position, @taken)"),
+        )
     }
 
     /// `@free` lists the positions of the updates whose rows are as expected, and could be locked.
+    /// Only MySQL runs what is in the `/*!80000 .. */` comment, and only MySQL needs it.
     fn update(&self, table: &str) -> String {
-        let keys = list(&self.updates, |(key, _)| hex(key.as_bytes()));
-        let position = format!("FIELD(key_hash, {keys})");
-        let own = |value: fn(&Write) -> String| {
-            format!("ELT({position}, {})", list(&self.updates, |(_, write)| value(write)))
-        };
-        let free = list((1..).zip(&self.updates), |(at, (key, _))| {
-            format!("IF(FIND_IN_SET('{at}', @free), {}, NULL)", hex(key.as_bytes()))
-        });
         format!(
-            "SELECT IFNULL(GROUP_CONCAT({position}), '') INTO @free \
-             FROM `{table}` FORCE INDEX (PRIMARY) \
-             WHERE @known AND @durable AND key_hash IN ({keys}) AND version = {} \
-             FOR UPDATE SKIP LOCKED; \
-             /*M! {AT_ONCE} */ UPDATE `{table}` FORCE INDEX (PRIMARY) SET version = {}, written_at = @now, \
-             expires_at = @now + CAST({} AS SIGNED), unsettled = {}, data = {} \
-             WHERE key_hash IN ({free}); ",
-            own(|write| hex(write.expected.as_ref().map_or(&[], |version| version.as_bytes()))),
-            own(|write| hex(write.version.as_bytes())),
-            own(life),
-            own(|write| u8::from(write.unsettled).to_string()),
-            own(|write| hex(&write.data)),
+            "SELECT {POSITIONS} INTO @free FROM {} \
+             WHERE @known AND @durable AND version = {} FOR UPDATE /*!80000 OF `{table}` */ SKIP LOCKED; \
+             {} ON DUPLICATE KEY UPDATE version = new_version, written_at = @now, \
+             expires_at = new_expiry, unsettled = new_unsettled, data = new_data; ",
+            self.updates.stored_rows(table),
+            self.updates.expected_version(),
+            self.updates.insert(table, "FIND_IN_SET(position, @free)"),
         )
     }
 
@@ -143,8 +114,9 @@ impl<'a> Batch<'a> {
             [(3, &self.inserts, false), (4, &self.updates, true)]
         {
             let positions = status.text(column).ok_or_else(|| unreadable(malformed()))?;
-            let listed: Vec<usize> = positions.split(',').flat_map(str::parse).collect();
-            let made = (1..).zip(writes).filter(|(at, _)| listed.contains(at) == is_made_if_listed);
+            let listed: HashSet<usize> = positions.split(',').flat_map(str::parse).collect();
+            let made =
+                (1..).zip(&writes.0).filter(|(at, _)| listed.contains(at) == is_made_if_listed);
             met.extend(made.map(|(_, (key, _))| (**key, Applied::Written)));
         }
         let reply = |op: &Op| {
@@ -178,16 +150,4 @@ pub(super) fn found(values: &Values) -> Result<(KeyHash, Applied), Fault> {
         Some((key, applied))
     };
     read().ok_or_else(malformed)
-}
-
-pub(super) fn hex(bytes: &[u8]) -> String {
-    format!("x'{}'", const_hex::encode(bytes))
-}
-
-fn life(write: &Write) -> String {
-    write.life.map_or_else(|| "NULL".into(), |life| life.to_string())
-}
-
-fn list<T>(items: impl IntoIterator<Item = T>, show: impl Fn(T) -> String) -> String {
-    items.into_iter().map(show).collect::<Vec<_>>().join(",")
 }

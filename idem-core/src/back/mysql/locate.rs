@@ -1,10 +1,10 @@
 //! Finds or creates the table of records, and refuses a server that could not keep them.
 
-use super::batch::hex;
 use super::config::Settings;
 use super::connection::Failure;
 use super::table::{DURABLE, ER_NO_SUCH_TABLE, NOW};
 use super::wire::{Fault, Values, Wire, malformed};
+use super::writes::hex;
 use crate::back::sql;
 use crate::store::StoreError;
 use crate::tx::SqlError;

@@ -8,13 +8,14 @@ mod locate;
 mod login;
 mod table;
 mod wire;
+mod writes;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::time::timeout;
 
-use self::batch::{Batch, UNREAD, columns, found, hex};
+use self::batch::{Batch, UNREAD, columns, found};
 use self::config::Settings;
 use self::connection::{Failure, ROLLBACK_FIRST, Server};
 pub use self::locate::schema;
@@ -22,14 +23,15 @@ use self::table::{
     ER_DUP_ENTRY, ER_LOCK_DEADLOCK, ER_LOCK_WAIT_TIMEOUT, ER_NET_PACKET_TOO_LARGE, NOW, Records,
 };
 use self::wire::{Results, Values, malformed};
+use self::writes::hex;
 use super::open::{Options, block_on};
 use super::pool::{CONNECTIONS, PIPELINE, Pool, TIMEOUT};
 use super::sql::{self, Bisection, PAGE_BYTES, PAGE_ROWS, SCHEMA, SMALL_ROW};
 use crate::store::{Applied, AsyncStore, Limits, Op, Page, REPLY_BYTES, Reply, Scan, StoreError};
 use crate::tx::Table;
 
-/// Batches are limited, because the server's work for each update grows with the size of its batch.
-const BATCH_SIZE: usize = 80;
+/// The positions of a batch's writes must fit in the connection's `group_concat_max_len`.
+const BATCH_SIZE: usize = 256;
 
 /// The room in a script for all but its value: a record's other parts, and the SQL.
 const OVERHEAD: usize = 64 << 10;
