@@ -11,6 +11,8 @@ mod v0_8;
 #[cfg(feature = "sqlx-0_9")]
 pub(super) mod v0_9;
 
+use futures_util::FutureExt;
+
 /// A connection, and sqlx's count of the savepoints on it.
 trait Levels {
     type Error;
@@ -40,12 +42,16 @@ fn newest(connection: &impl Levels) -> String {
 /// Ends the newest savepoint. Wherever this is dropped, the work is all kept or all undone, and
 /// nothing earlier is touched. If sqlx ever names its savepoints otherwise, this fails.
 async fn end<C: Levels>(connection: &mut C, keep: bool) -> Result<(), C::Error> {
+    const KEPT: &str = "SAVEPOINT idem_kept";
     let savepoint = newest(connection);
     let guard = RollBack(connection);
     if keep {
-        // Moves the savepoint past the work, so that the rollback has nothing to undo.
-        guard.0.script(format!("RELEASE {savepoint}; {savepoint}")).await?;
+        // This moves the savepoint past the work, so that the rollback has nothing to undo. One poll
+        // sends it, and the rollback then shares its round trip. If it were not sent, the release below
+        // would fail.
+        let script = guard.0.script(format!("RELEASE {savepoint}; {KEPT}; {savepoint}"));
+        script.now_or_never().transpose()?;
     }
     drop(guard);
-    connection.script(format!("RELEASE {savepoint}")).await
+    connection.script(format!("RELEASE {}", if keep { KEPT } else { &savepoint })).await
 }
