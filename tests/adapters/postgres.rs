@@ -1,8 +1,9 @@
 //! tokio-postgres, by itself and behind deadpool.
 
 use deadpool_postgres::{Config, Object};
+use idem_core::admin::Filter;
 use idem_core::{Idem, idempotent};
-use support::assert_says;
+use support::{assert_says, poll_at_most};
 use tokio_postgres::{Client, NoTls};
 
 use crate::{Database, check_typed, runtime, sendable};
@@ -78,4 +79,41 @@ async fn a_body_that_ends_the_transaction_fails_the_call() {
         let mut tx = client.transaction().await.unwrap();
         assert_says(&end(&idem, &mut tx, sql).await.unwrap_err(), cause);
     }
+}
+
+/// The release of the call's savepoint is sent behind its result, and so fails with it.
+#[tokio::test]
+async fn a_result_that_fails_undoes_only_its_call_wherever_that_is_dropped() {
+    #[idempotent(key = fields(id), tx = tx, store = idem)]
+    async fn order(
+        idem: &Idem,
+        tx: &mut tokio_postgres::Transaction<'_>,
+        id: i32,
+        then: &str,
+    ) -> anyhow::Result<()> {
+        drop(tx.batch_execute(&format!("INSERT INTO orders VALUES ({id}); {then}")).await);
+        Ok(())
+    }
+    let database = Database::new("POSTGRES");
+    let (idem, mut client) = (Idem::open(&database.url).unwrap(), connect(&database.url).await);
+    client.batch_execute("CREATE TABLE orders (id integer)").await.unwrap();
+    let mut kept = Vec::new();
+    let faults =
+        [("SELECT 1 / 0", "aborted"), ("DELETE FROM idem_records WHERE unsettled", "ended inside")];
+    for (fault, cause) in faults {
+        for polls in 1.. {
+            let (mut tx, id) = (client.transaction().await.unwrap(), kept.last().unwrap_or(&0) + 1);
+            order(&idem, &mut tx, id, "").await.unwrap();
+            let ended = poll_at_most(polls, order(&idem, &mut tx, -id, fault)).await;
+            tx.commit().await.unwrap();
+            kept.push(id);
+            if let Some(result) = ended {
+                assert_says(&result.unwrap_err(), cause);
+                break;
+            }
+        }
+    }
+    let orders = client.query("SELECT id FROM orders ORDER BY id", &[]).await.unwrap();
+    assert_eq!(orders.iter().map(|row| row.get(0)).collect::<Vec<i32>>(), kept);
+    assert_eq!(idem.list(Filter::default()).count(), kept.len());
 }

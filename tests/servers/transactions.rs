@@ -1,9 +1,6 @@
 //! `tx` on PostgreSQL: an order exists if and only if its record does.
 
-use std::future::poll_fn;
-use std::pin::pin;
 use std::process::Command;
-use std::task::Poll;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -11,7 +8,7 @@ use idem_core::admin::Filter;
 use idem_core::{Effect, ErrorKind, Idem, Key, idempotent};
 use sqlx::{Connection, PgConnection, PgTransaction};
 use support::kills::Process;
-use support::{Fail, Ledger, assert_says, kind, memory, server};
+use support::{Fail, Ledger, assert_says, kind, memory, poll_at_most, server};
 use tokio::time::{sleep, timeout};
 
 use crate::postgres::{database, execute};
@@ -227,16 +224,8 @@ async fn a_call_that_is_dropped_at_any_await_touches_nothing_else() {
     for awaits in 1..100 {
         order(&idem, &mut tx, 100 + awaits, Then::Succeed).await.unwrap();
         kept.push((100 + awaits).to_string());
-        let (mut call, mut left) =
-            (pin!(order(&idem, &mut tx, 200 + awaits, Then::Succeed)), awaits);
-        let ended = poll_fn(|context| {
-            left -= 1;
-            match call.as_mut().poll(context) {
-                Poll::Pending if left > 0 => Poll::Pending,
-                poll => Poll::Ready(poll.map(Result::unwrap).is_ready()),
-            }
-        });
-        if ended.await {
+        let call = order(&idem, &mut tx, 200 + awaits, Then::Succeed);
+        if poll_at_most(awaits.try_into().unwrap(), call).await.transpose().unwrap().is_some() {
             break;
         }
     }

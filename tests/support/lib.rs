@@ -10,9 +10,12 @@ pub mod scenarios;
 pub mod tap;
 
 use std::fmt::Debug;
+use std::future::poll_fn;
 use std::path::PathBuf;
+use std::pin::pin;
 use std::process::Command;
 use std::sync::{Condvar, Mutex};
+use std::task::Poll;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
@@ -119,6 +122,20 @@ pub fn eventually(mut condition: impl FnMut() -> bool) {
         assert!(Instant::now() < deadline, "the condition never held");
         thread::sleep(Duration::from_millis(5));
     }
+}
+
+/// Polls `future` at most `polls` times, and drops it. Returns its output if it ended.
+pub async fn poll_at_most<F: Future>(mut polls: usize, future: F) -> Option<F::Output> {
+    let mut future = pin!(future);
+    poll_fn(|context| {
+        polls -= 1;
+        match future.as_mut().poll(context) {
+            Poll::Ready(output) => Poll::Ready(Some(output)),
+            Poll::Pending if polls == 0 => Poll::Ready(None),
+            Poll::Pending => Poll::Pending,
+        }
+    })
+    .await
 }
 
 /// A new memory store.

@@ -14,9 +14,11 @@ use crate::tx::{Cell, Column, Param, SqlError};
 
 #[cfg(feature = "tokio-postgres-0_7")]
 mod adapter {
+    use std::mem;
     use std::ops::Deref;
 
     use futures_util::FutureExt;
+    use futures_util::future::join;
     use tokio_postgres::Transaction as Open;
 
     use super::{Error, bind, cells, describe};
@@ -46,8 +48,16 @@ mod adapter {
                     send(self, statement).await.map_err(|error| describe(&error))
                 }
 
+                async fn send_both(
+                    &mut self,
+                    completion: &Statement<'_>,
+                    keep: &Statement<'_>,
+                ) -> Option<Result<(), SqlError>> {
+                    Some(send_both(self, completion, keep).await.map_err(|error| describe(&error)))
+                }
+
                 fn abandon(&mut self, undo: &Statement<'_>) {
-                    queue(self, undo);
+                    queue(self, undo.sql);
                 }
             }
         };
@@ -58,7 +68,7 @@ mod adapter {
     async fn send(transaction: &Open<'_>, statement: &Statement<'_>) -> Result<Rows, Error> {
         match statement.role {
             // If this fails, the transaction is aborted, and the query behind it says so.
-            Role::Open => queue(transaction, statement),
+            Role::Open => queue(transaction, statement.sql),
             // A failed release must be awaited, because the client reports an aborted commit as a success.
             Role::Keep | Role::Undo => transaction.batch_execute(statement.sql).await?,
             Role::Query => {
@@ -69,8 +79,35 @@ mod adapter {
         Ok(Rows::default())
     }
 
-    fn queue(transaction: &Open<'_>, statement: &Statement<'_>) {
-        drop(transaction.batch_execute(statement.sql).now_or_never());
+    async fn send_both(
+        transaction: &Open<'_>,
+        completion: &Statement<'_>,
+        keep: &Statement<'_>,
+    ) -> Result<(), Error> {
+        let savepoint = keep.sql.trim_start_matches("RELEASE ");
+        let guard = UndoIfFailed { transaction, savepoint };
+        let (completed, kept) = join(send(transaction, completion), send(transaction, keep)).await;
+        completed.and(kept).map(|_| mem::forget(guard))
+    }
+
+    /// When it is dropped, undoes a savepoint whose release has been sent, if that release has failed.
+    struct UndoIfFailed<'a> {
+        transaction: &'a Open<'a>,
+        savepoint: &'a str,
+    }
+
+    impl Drop for UndoIfFailed<'_> {
+        /// An aborted transaction refuses the new savepoint, and so the rollback finds the old one.
+        /// Otherwise it finds the new one, and undoes nothing.
+        fn drop(&mut self) {
+            let Self { transaction, savepoint } = self;
+            queue(transaction, savepoint);
+            queue(transaction, &format!("ROLLBACK TO {savepoint}; RELEASE {savepoint}"));
+        }
+    }
+
+    fn queue(transaction: &Open<'_>, sql: &str) {
+        drop(transaction.batch_execute(sql).now_or_never());
     }
 }
 

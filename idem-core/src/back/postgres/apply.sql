@@ -1,16 +1,5 @@
--- Applies operations on distinct keys, and returns one row for each, in order. Every client library
--- can bind bytes, so the operations are packed into $1, and the arrays that describe them are text.
-WITH asked AS (
-    SELECT substring($1 FROM start + 1 FOR 32) AS key, lock, life, position,
-        get_byte($1, start + 32) & 1 = 1 AS unsettled,
-        CASE WHEN get_byte($1, start + 32) & 2 = 2 THEN substring($1 FROM start + 34 FOR 16) END AS expected,
-        CASE WHEN size IS NOT NULL THEN substring($1 FROM start + 50 FOR 16) END AS version,
-        substring($1 FROM start + 66 FOR size) AS data
-    -- The subqueries hide the arrays' sizes. If the server knew them, it would replan each time.
-    FROM unnest((SELECT convert_from($2, 'UTF8')::integer[]), (SELECT convert_from($3, 'UTF8')::integer[]),
-                (SELECT convert_from($4, 'UTF8')::bigint[]), (SELECT convert_from($5, 'UTF8')::bigint[]))
-        WITH ORDINALITY AS asked (start, size, lock, life, position)
-), op AS MATERIALIZED (
+-- Applies operations on distinct keys, and returns one row for each, in order.
+WITH asked AS ({asked}), op AS MATERIALIZED (
     SELECT asked.*, (SELECT {now}) AS now, {patience} AS patience,
         met.version AS met_version, met.written_at AS met_at, met.data AS met_data,
         -- Only a write that may be made takes its lock, and it never waits for it: an open

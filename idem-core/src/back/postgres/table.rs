@@ -24,6 +24,11 @@ const WARNED: &str = "(SELECT set_config('client_min_messages', 'warning', true)
 /// caller's statement that writes several keys takes no advisory locks: the server has room for
 /// only a few thousand.
 const IMPATIENT: &str = "(SELECT set_config('lock_timeout', '50ms', true))";
+const OVERWRITE: &str = "ON CONFLICT (key) DO UPDATE SET version = excluded.version, \
+                         written_at = excluded.written_at, expires_at = excluded.expires_at, \
+                         unsettled = excluded.unsettled, data = excluded.data";
+/// What the server's message quotes when `complete.sql` does not find a row.
+const GONE: &str = "idem lacks the reservation of result";
 
 pub(super) struct Records {
     /// The statement for the store's own connections. It returns nothing if the format has changed.
@@ -33,6 +38,7 @@ pub(super) struct Records {
     pub(super) purge: Arc<str>,
     /// The statement for a caller's connection. It returns nothing on another database.
     apply_here: Variants,
+    complete: Arc<str>,
     /// Keeps the advisory locks of two tables apart.
     lock_salt: i64,
 }
@@ -41,6 +47,9 @@ impl Records {
     pub(super) fn new(Located { table, meta, is_here }: &Located) -> Self {
         let fill = |template: &str, guard: &str| -> Arc<str> {
             template
+                .replace("{asked}", include_str!("asked.sql"))
+                .replace("{overwrite}", OVERWRITE)
+                .replace("{gone}", GONE)
                 .replace("{now}", NOW)
                 .replace("{guard}", guard)
                 .replace("{table}", table)
@@ -61,6 +70,7 @@ impl Records {
         Self {
             apply: apply(&format!("{DURABLE}, {WARNED}"), IMPATIENT, &known),
             apply_here: apply(&format!("CASE WHEN locked THEN {DURABLE} END"), "NULL", &here),
+            complete: fill(include_str!("complete.sql"), ""),
             scan: fill(include_str!("scan.sql"), "true"),
             scan_unsettled: fill(include_str!("scan.sql"), "unsettled"),
             purge: fill(include_str!("purge.sql"), &known),
@@ -100,10 +110,15 @@ impl Table for Records {
         apply::replies(rows.cells)
     }
 
+    fn completion<'a>(&'a self, ops: &'a [Op]) -> Option<Statement<'a>> {
+        Some(Statement::query(&self.complete, apply::params(ops, |_| None), &[]))
+    }
+
     /// Any error aborts the savepoint, so none is worth trying again inside it.
     fn failure(&self, error: SqlError) -> Option<StoreError> {
-        // No such table, or no such schema.
-        if matches!(error.code.as_deref(), Some("42P01" | "3F000")) {
+        // The codes are for no such table, and no such schema.
+        if matches!(error.code.as_deref(), Some("42P01" | "3F000")) || error.message.contains(GONE)
+        {
             return None;
         }
         Some(match failure(&error) {

@@ -7,7 +7,5 @@ FROM op, LATERAL (
     WHERE op.locked AND op.expected IS NOT NULL AND key = op.key AND version = op.expected
     FOR NO KEY UPDATE SKIP LOCKED
 ) AS unlocked
-ON CONFLICT (key) DO UPDATE
-SET version = excluded.version, written_at = excluded.written_at, expires_at = excluded.expires_at,
-    unsettled = excluded.unsettled, data = excluded.data
+{overwrite}
 RETURNING key

@@ -188,23 +188,30 @@ pub(super) async fn keep<X: Transaction<Via>, Via>(
     savepoint: &mut Savepoint<X, Via>,
     claims: &mut [Claim],
 ) -> Result<(), StoreError> {
-    if let Err(cause) = complete(savepoint, claims).await {
-        drop(savepoint.undo().await);
-        return Err(cause);
-    }
-    savepoint.keep().await.map(|()| claims.iter().for_each(Claim::report))
-}
-
-/// Writes each claim's value, over its own reservation and nothing else.
-async fn complete<X: Transaction<Via>, Via>(
-    savepoint: &mut Savepoint<X, Via>,
-    claims: &mut [Claim],
-) -> Result<(), StoreError> {
     // The database can end a transaction by itself, and a write would then commit alone.
     if !savepoint.transaction.is_open() {
-        return Err(ended_early());
+        return savepoint.keep_if(Err(ended_early())).await;
     }
     let ops: Vec<_> = claims.iter_mut().flat_map(|claim| &mut claim.held).map(Call::op).collect();
+    let is_one_statement = savepoint.room_for(&ops) == ops.len()
+        && claims.iter().all(|claim| claim.reopening.is_none());
+    let table = savepoint.table.clone();
+    if let Some(completion) = is_one_statement.then(|| table.completion(&ops)).flatten() {
+        savepoint.complete(&completion).await?;
+    } else {
+        let stored = store(savepoint, claims, ops).await;
+        savepoint.keep_if(stored).await?;
+    }
+    claims.iter().for_each(Claim::report);
+    Ok(())
+}
+
+/// Applies `ops`, which write each claim's value over its own reservation and nothing else.
+async fn store<X: Transaction<Via>, Via>(
+    savepoint: &mut Savepoint<X, Via>,
+    claims: &mut [Claim],
+    ops: Vec<Op>,
+) -> Result<(), StoreError> {
     let replies = savepoint.apply_all(&ops).await?;
     let mut answered = ops.into_iter().zip(replies);
     for call in claims.iter_mut().flat_map(|claim| &mut claim.held) {

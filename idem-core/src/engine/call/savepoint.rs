@@ -63,6 +63,17 @@ impl<X: Transaction<Via>, Via> Savepoint<X, Via> {
         ops <= self.table.capacity()
     }
 
+    /// How many of `ops`, from the first, fit in one statement.
+    pub(super) fn room_for(&self, ops: &[Op]) -> usize {
+        let mut bytes = 0;
+        let fits = |op: &&Op| {
+            let fits = bytes < STATEMENT_BYTES;
+            bytes += op.write.as_ref().map_or(0, |write| write.data.len());
+            fits
+        };
+        ops.iter().take(self.table.capacity()).take_while(fits).count()
+    }
+
     pub(super) async fn apply(&mut self, op: &Op) -> Result<Reply, StoreError> {
         self.apply_all(slice::from_ref(op)).await?.remove(0)
     }
@@ -94,15 +105,8 @@ impl<X: Transaction<Via>, Via> Savepoint<X, Via> {
     async fn apply_in_parts(&mut self, mut ops: &[Op]) -> Replies {
         let mut replies = Vec::with_capacity(ops.len());
         while !ops.is_empty() {
-            let mut bytes = 0;
-            let fits = |op: &&Op| {
-                let fits = bytes < STATEMENT_BYTES;
-                bytes += op.write.as_ref().map_or(0, |write| write.data.len());
-                fits
-            };
             let part;
-            (part, ops) =
-                ops.split_at(ops.iter().take(self.table.capacity()).take_while(fits).count());
+            (part, ops) = ops.split_at(self.room_for(ops));
             let before = replies.len();
             match self.apply_part(part).await {
                 Ok(answered) => replies.extend(answered.into_iter().map(Ok)),
@@ -132,9 +136,31 @@ impl<X: Transaction<Via>, Via> Savepoint<X, Via> {
         Ok(self.table.replies(&statement, rows))
     }
 
-    /// Releases the savepoint, which keeps its work. If this future is dropped part way, the body's
-    /// work and its record are still kept or undone together.
-    pub(super) async fn keep(&mut self) -> Result<(), StoreError> {
+    /// Sends `completion`, and then keeps the savepoint's work, or undoes it if `completion` fails.
+    pub(super) async fn complete(&mut self, completion: &Statement<'_>) -> Result<(), StoreError> {
+        let (table, keep) = (self.table.clone(), self.sql(Role::Keep));
+        let failure = |error| table.failure(error).unwrap_or_else(ended_early);
+        self.is_open = false;
+        if let Some(sent) =
+            self.transaction.send_both(completion, &Statement::script(Role::Keep, &keep)).await
+        {
+            return sent.map_err(failure);
+        }
+        self.is_open = true;
+        let completed = self.transaction.send(completion).await;
+        self.keep_if(completed.map(drop).map_err(failure)).await
+    }
+
+    /// Keeps the savepoint's work if its results were `stored`, and otherwise undoes it. If this future
+    /// is dropped part way, the body's work and its record are still kept or undone together.
+    pub(super) async fn keep_if(
+        &mut self,
+        stored: Result<(), StoreError>,
+    ) -> Result<(), StoreError> {
+        if stored.is_err() {
+            drop(self.undo().await);
+            return stored;
+        }
         self.is_open = false;
         self.script(Role::Keep).await
     }

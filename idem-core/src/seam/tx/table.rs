@@ -21,6 +21,13 @@ pub trait Table: Send + Sync + 'static {
     /// connection is to another database.
     fn replies(&self, statement: &Statement<'_>, rows: Rows) -> Vec<Option<Reply>>;
 
+    /// A statement that makes all the writes in `ops`, over rows that the transaction has written
+    /// itself, or else fails and aborts the transaction. idem need not see its answer before it ends the
+    /// savepoint.
+    fn completion<'a>(&'a self, _ops: &'a [Op]) -> Option<Statement<'a>> {
+        None
+    }
+
     /// The SQL that opens the savepoint called `name`. It should fail outside a transaction.
     fn savepoint(&self, name: &str) -> String {
         format!("SAVEPOINT {name}")
@@ -37,7 +44,8 @@ pub trait Table: Send + Sync + 'static {
         None
     }
 
-    /// Converts an error of the database. `None` means that the database has no such table.
+    /// Converts an error of the database. `None` means that the database has no such table, or lacks a
+    /// row that a [`completion`](Self::completion) replaces.
     fn failure(&self, error: SqlError) -> Option<StoreError>;
 }
 

@@ -40,6 +40,19 @@ pub trait Transaction<Via> {
     /// The database's error, or the client's.
     async fn send(&mut self, statement: &Statement<'_>) -> Result<Rows, SqlError>;
 
+    /// For a library that pipelines, sends a [completion](super::Table::completion) and the
+    /// [`Role::Keep`] behind it in one round trip. If the completion fails, the adapter must undo the
+    /// savepoint, even if this future has been dropped.
+    ///
+    /// The default sends nothing and returns `None`, and idem then sends the two in turn.
+    async fn send_both(
+        &mut self,
+        _completion: &Statement<'_>,
+        _keep: &Statement<'_>,
+    ) -> Option<Result<(), SqlError>> {
+        None
+    }
+
     /// idem calls this from `Drop`, when a call ends while its savepoint is open. The adapter must
     /// queue `undo` ahead of whatever the caller sends next, or else make the commit fail.
     fn abandon(&mut self, undo: &Statement<'_>);

@@ -234,6 +234,14 @@ impl<X: Transaction<Via>, Via> Transaction<Via> for Lent<'_, X> {
         self.0.send(statement).await
     }
 
+    async fn send_both(
+        &mut self,
+        completion: &Statement<'_>,
+        keep: &Statement<'_>,
+    ) -> Option<Result<(), SqlError>> {
+        self.0.send_both(completion, keep).await
+    }
+
     fn abandon(&mut self, undo: &Statement<'_>) {
         self.0.abandon(undo);
     }
