@@ -65,6 +65,24 @@ fn the_first_call_takes_over_the_shapes_that_fit_it() {
 }
 
 #[test]
+fn a_line_whose_shape_the_catalogue_has_no_room_for_is_refused() {
+    let idem = support::memory();
+    let line = |effect| format!(r#"{{"effect":"e{effect}","fields":{{"id":1}},"result":0}}"#);
+    let refused = |is_dry_run| {
+        let mut refused = Vec::new();
+        let report =
+            |number, result: Result<_, _>| refused.extend(result.err().map(|why| (number, why)));
+        idem.import((0..=256).chain([0]).map(line), is_dry_run, report).unwrap();
+        let refused = refused.iter().inspect(|(_, why)| assert_says(why, "idem effects --retire"));
+        refused.map(|(number, _)| *number).collect::<Vec<_>>()
+    };
+    assert_eq!([true, false].map(refused), [[257], [257]]);
+    idem.retire(idem.effects().unwrap()[0].id()).unwrap().unwrap();
+    idem.import([line(256)], false, |_, result| assert_eq!(result.unwrap(), Imported::Recorded))
+        .unwrap();
+}
+
+#[test]
 fn an_optional_field_is_checked_when_a_call_first_has_it() {
     let (file, ledger) = (File::new(), Ledger::default());
     let idem = file.open();

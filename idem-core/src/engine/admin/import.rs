@@ -71,11 +71,16 @@ impl Idem {
                 None => {}
                 Some(Err(why)) => report(number, Err(Error::new(ErrorKind::InvalidInput, why))),
                 Some(Ok(Line { key, write, unchecked })) => {
-                    if let Some(shape) =
-                        unchecked.filter(|_| !is_dry_run && imported.len() < MOST_SHAPES)
-                        && !imported.iter().any(|it| it.describes_the_same_keys(&shape))
-                    {
-                        self.list_import(&shape).await?;
+                    let is_new =
+                        |new: &_| !imported.iter().any(|it| it.describes_the_same_keys(new));
+                    if let Some(shape) = unchecked.filter(is_new) {
+                        if imported.len() >= MOST_SHAPES {
+                            report(number, Err(too_many_shapes()));
+                            continue;
+                        }
+                        if !is_dry_run {
+                            self.list_import(&shape).await?;
+                        }
                         imported.push(shape);
                     }
                     if batch.len() == BATCH || batch.contains_key(&key) {
@@ -174,6 +179,15 @@ impl Idem {
             unchecked: own.is_empty().then(|| Shape::imported(&effect, given)),
         })
     }
+}
+
+fn too_many_shapes() -> Error {
+    let why = format!(
+        "the store has {MOST_SHAPES} shapes of imported keys that no function has checked yet, and no room \
+         for this one. Call their functions, or retire those shapes with `idem effects --retire`, and then \
+         import it again"
+    );
+    Error::new(ErrorKind::InvalidInput, why)
 }
 
 /// The fields that are in the key, which leaves out those that are `None`.
