@@ -50,8 +50,7 @@ impl Object {
     /// Serializes the object as one line. It removes line breaks, which a stored result may
     /// contain.
     pub(super) fn into_line(self) -> Vec<u8> {
-        let mut line = serde_json::to_vec(&self).expect("it is JSON");
-        line.retain(|byte| !b"\r\n".contains(byte));
-        line
+        let json = serde_json::to_string(&self).expect("it is JSON");
+        json.split('\n').flat_map(|part| part.split('\r')).collect::<String>().into_bytes()
     }
 }

@@ -6,10 +6,13 @@ use tokio::task::{self, JoinHandle};
 
 /// The longest message, in bytes.
 const LONGEST: u64 = 256 << 20;
+/// How many bytes a pipe holds.
+const PIPE: usize = 64 << 10;
 
 /// Passes each line to `hear`, until the input ends or has a line that is too long.
 pub(super) async fn read(input: impl AsyncRead + Unpin, side: &str, hear: impl Fn(Vec<u8>)) {
-    let mut input = BufReader::new(input);
+    // Each read of standard input goes through another thread, so one read empties the pipe.
+    let mut input = BufReader::with_capacity(PIPE, input);
     loop {
         let mut line = Vec::new();
         match (&mut input).take(LONGEST).read_until(b'\n', &mut line).await {
