@@ -2,8 +2,10 @@
 
 use diesel::result::Error::RollbackTransaction;
 use diesel::{Connection, PgConnection};
-use diesel_async::{AsyncConnection, AsyncPgConnection};
+use diesel_async::{AsyncConnection, AsyncPgConnection, SimpleAsyncConnection};
+use idem_core::admin::Filter;
 use idem_core::{Idem, idempotent};
+use support::assert_says;
 
 use crate::{Database, check, runtime, sendable};
 
@@ -61,4 +63,21 @@ async fn both_serve_the_attribute() {
         let shipped = sendable(connection.transaction(async |tx| ship(idem, tx, 7, serial).await));
         assert_eq!((ordered, shipped.await.unwrap()), (1, 1));
     }
+}
+
+#[tokio::test]
+async fn diesel_async_refuses_a_transaction_that_sql_has_ended() {
+    #[idempotent(key = fields(id), tx = tx, store = idem)]
+    async fn ship(idem: &Idem, tx: &mut AsyncPgConnection, id: u8) -> anyhow::Result<()> {
+        Ok(tx.batch_execute("SELECT 1").await?)
+    }
+    let database = Database::new("POSTGRES");
+    let idem = &Idem::open(&database.url).unwrap();
+    let mut connection = AsyncPgConnection::establish(&database.url).await.unwrap();
+    let shipped = connection.transaction(async |tx| {
+        tx.batch_execute("COMMIT").await?;
+        ship(idem, tx, 7).await
+    });
+    assert_says(&shipped.await.unwrap_err(), "transaction block");
+    assert_eq!(idem.list(Filter::default()).count(), 0);
 }

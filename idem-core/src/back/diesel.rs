@@ -52,14 +52,8 @@ impl crate::tx::Transaction<Diesel> for &mut diesel_async::AsyncPgConnection {
 
     async fn send(&mut self, statement: &Statement<'_>) -> Result<Rows, SqlError> {
         use diesel_async::{RunQueryDsl, SimpleAsyncConnection};
-        use futures_util::FutureExt;
         let fields = match statement.role {
             Role::Query => RunQueryDsl::load(Cached(statement), *self).await,
-            // If this fails, the transaction is aborted, and the query behind it says so.
-            Role::Open => {
-                let sent = (**self).batch_execute(statement.sql).now_or_never();
-                sent.transpose().map(|_| Vec::new())
-            }
             _ => (**self).batch_execute(statement.sql).await.map(|()| Vec::new()),
         };
         rows(statement, fields)
