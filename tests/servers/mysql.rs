@@ -322,3 +322,13 @@ fn an_absent_replica_lets_no_body_run_and_leaves_no_connection_behind() {
     idem.flush().unwrap();
     assert_eq!((ledger.count(), pay(&idem, &ledger, 0).unwrap()), (0, 1));
 }
+
+#[test]
+fn a_table_may_have_a_name_that_idems_statements_use() {
+    let url = database();
+    for table in ["op", "met", "new"] {
+        let (idem, ledger) =
+            (Idem::open(format!("{url}?table={table}")).unwrap(), Ledger::default());
+        assert_eq!([(); 2].map(|()| pay(&idem, &ledger, 1).unwrap()), [1, 1], "{table}");
+    }
+}

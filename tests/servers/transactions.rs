@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use idem_core::admin::Filter;
-use idem_core::{Effect, ErrorKind, Idem, Key, idempotent};
+use idem_core::{Effect, ErrorKind, Idem, Key, State, idempotent};
 use sqlx::{Connection, PgConnection, PgTransaction};
 use support::kills::Process;
 use support::{Fail, Ledger, assert_says, kind, memory, poll_at_most, server};
@@ -273,4 +273,37 @@ async fn effects_that_undo_each_other_take_turns_in_transactions() {
         tx.commit().await.unwrap();
     }
     assert_eq!(serials, [1, 1, 2, 2, 3, 3]);
+}
+
+#[tokio::test]
+async fn a_table_may_have_a_name_that_idems_statements_use() {
+    let (url, _) = shop();
+    let mut connection = connect(&url).await;
+    let tables = ["op", "asked", "met", "stored", "excluded", "unlocked", "page"];
+    for table in tables {
+        let idem = Idem::open(format!("{url}?table={table}")).unwrap();
+        let mut tx = connection.begin().await.unwrap();
+        for _ in 0..2 {
+            assert_eq!(order(&idem, &mut tx, 1, Then::Succeed).await.unwrap(), 1);
+        }
+        tx.commit().await.unwrap();
+        crate::pay(&idem, &Ledger::default(), 1).unwrap();
+        assert_eq!(idem.list(Filter::default().state(State::Done)).count(), 2);
+    }
+    assert_eq!(execute(&url, "SELECT id::text FROM orders"), tables.map(|_| "1"));
+}
+
+#[tokio::test]
+async fn a_result_raises_synchronous_commit_after_its_body_has_lowered_it() {
+    #[idempotent(key = fields(id), store = idem, tx = tx)]
+    async fn hurry(idem: &Idem, tx: &mut PgTransaction<'_>, id: i32) -> Result<()> {
+        sqlx::raw_sql("SET LOCAL synchronous_commit = off").execute(&mut **tx).await?;
+        Ok(())
+    }
+    let (url, idem) = shop();
+    let mut connection = connect(&url).await;
+    let mut tx = connection.begin().await.unwrap();
+    hurry(&idem, &mut tx, 1).await.unwrap();
+    let setting = sqlx::query_scalar::<_, String>("SHOW synchronous_commit").fetch_one(&mut *tx);
+    assert_eq!(setting.await.unwrap(), "on");
 }

@@ -85,7 +85,7 @@ impl<'a> Batch<'a> {
     fn update(&self, table: &str) -> String {
         format!(
             "SELECT {POSITIONS} INTO @free FROM {} \
-             WHERE @known AND @durable AND version = {} FOR UPDATE /*!80000 OF `{table}` */ SKIP LOCKED; \
+             WHERE @known AND @durable AND version = {} FOR UPDATE /*!80000 OF met */ SKIP LOCKED; \
              {} ON DUPLICATE KEY UPDATE version = new_version, written_at = @now, \
              expires_at = new_expiry, unsettled = new_unsettled, data = new_data; ",
             self.updates.stored_rows(table),

@@ -82,7 +82,8 @@ pub(super) async fn locate(
     })
 }
 
-/// Refuses a server that is too old for `SKIP LOCKED`. Returns whether the server is MariaDB.
+/// Refuses a server that is too old for `SKIP LOCKED` and `JSON_TABLE`. Returns whether the server is
+/// MariaDB.
 fn check_version(version: &str) -> Result<bool, StoreError> {
     let is_mariadb = version.contains("MariaDB");
     let numbers: Vec<u32> = version.split('.').map_while(|part| part.parse().ok()).collect();

@@ -11,11 +11,12 @@ use crate::store::Write;
 pub(super) struct Writes<'a>(pub(super) Vec<(&'a KeyHash, &'a Write)>);
 
 impl Writes<'_> {
-    /// The `FROM` clause that pairs each write's `position`, from 1, with its key's row in `table`.
+    /// The `FROM` clause that pairs each write's `position`, from 1, with its key's row in `table`,
+    /// which it calls `met`.
     pub(super) fn stored_rows(&self, table: &str) -> String {
         format!(
             "JSON_TABLE('{}', '$[*]' COLUMNS (position FOR ORDINALITY)) AS op \
-             STRAIGHT_JOIN `{table}` FORCE INDEX (PRIMARY) ON key_hash = {}",
+             STRAIGHT_JOIN `{table}` AS met FORCE INDEX (PRIMARY) ON key_hash = {}",
             serde_json::Value::from(vec![0; self.0.len()]),
             self.column(|key, _| *key.as_bytes()),
         )

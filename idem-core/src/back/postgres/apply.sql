@@ -1,4 +1,5 @@
--- Applies operations on distinct keys, and returns one row for each, in order.
+-- Applies operations on distinct keys, and returns one row for each, in order. The table always has
+-- an alias, because its own name could be one of the others here.
 WITH asked AS ({asked}), op AS MATERIALIZED (
     SELECT asked.*, (SELECT {now}) AS now, {patience} AS patience,
         met.version AS met_version, met.written_at AS met_at, met.data AS met_data,
@@ -9,7 +10,8 @@ WITH asked AS ({asked}), op AS MATERIALIZED (
     FROM asked
     -- An update is nearly always made, so it is not worth a read first.
     LEFT JOIN LATERAL (
-        SELECT * FROM {table} WHERE {reads} AND asked.expected IS NULL AND key = asked.key LIMIT 1
+        SELECT * FROM {table} AS stored
+        WHERE {reads} AND asked.expected IS NULL AND key = asked.key LIMIT 1
     ) AS met ON true
     WHERE {guard}
 ), inserted AS ({insert}), updated AS ({update})

@@ -70,7 +70,7 @@ impl Records {
         Self {
             apply: apply(&format!("{DURABLE}, {WARNED}"), IMPATIENT, &known),
             apply_here: apply(&format!("CASE WHEN locked THEN {DURABLE} END"), "NULL", &here),
-            complete: fill(include_str!("complete.sql"), ""),
+            complete: fill(&include_str!("complete.sql").replace("{durable}", DURABLE), ""),
             scan: fill(include_str!("scan.sql"), "true"),
             scan_unsettled: fill(include_str!("scan.sql"), "unsettled"),
             purge: fill(include_str!("purge.sql"), &known),
