@@ -67,7 +67,8 @@ mod adapter {
 
     async fn send(transaction: &Open<'_>, statement: &Statement<'_>) -> Result<Rows, Error> {
         match statement.role {
-            // If this fails, the transaction is aborted, and the query behind it says so.
+            // If this fails, the transaction is aborted, and the query behind it says so. If the caller has
+            // ended the transaction with SQL of its own, it is the release that fails.
             Role::Open => queue(transaction, statement.sql),
             // A failed release must be awaited, because the client reports an aborted commit as a success.
             Role::Keep | Role::Undo => transaction.batch_execute(statement.sql).await?,

@@ -46,9 +46,9 @@ async fn end<C: Levels>(connection: &mut C, keep: bool) -> Result<(), C::Error> 
     let savepoint = newest(connection);
     let guard = RollBack(connection);
     if keep {
-        // This moves the savepoint past the work, so that the rollback has nothing to undo. One poll
-        // sends it, and the rollback then shares its round trip. If it were not sent, the release below
-        // would fail.
+        // This moves the savepoint past the work, so that the rollback has nothing to undo. The
+        // connection is idle, so one poll sends it, and the rollback then shares its round trip. Releasing
+        // `KEPT` confirms that it ran.
         let script = guard.0.script(format!("RELEASE {savepoint}; {KEPT}; {savepoint}"));
         script.now_or_never().transpose()?;
     }

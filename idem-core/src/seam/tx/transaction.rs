@@ -41,10 +41,11 @@ pub trait Transaction<Via> {
     async fn send(&mut self, statement: &Statement<'_>) -> Result<Rows, SqlError>;
 
     /// For a library that pipelines, sends a [completion](super::Table::completion) and the
-    /// [`Role::Keep`] behind it in one round trip. If the completion fails, the adapter must undo the
-    /// savepoint, even if this future has been dropped.
+    /// [`Role::Keep`] behind it in one round trip. idem does not call [`abandon`](Self::abandon) if this
+    /// is dropped. So the first poll must send both, and the adapter must undo the savepoint if the completion
+    /// fails, even after a drop.
     ///
-    /// The default sends nothing and returns `None`, and idem then sends the two in turn.
+    /// The default returns `None` without awaiting, and idem then sends the two in turn.
     async fn send_both(
         &mut self,
         _completion: &Statement<'_>,
