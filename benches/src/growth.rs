@@ -7,6 +7,7 @@ use std::{env, fs, thread};
 use idem_core::{Error, Idem, idempotent};
 
 use crate::floor;
+use crate::floor::durable::threaded;
 use crate::harness::{Call, new_keys, pass, quantile, show};
 use crate::peers::with_kit;
 use crate::workload::{REASON, Receipt, charge, customer, fresh, idem_on, receipt, server};
@@ -35,9 +36,17 @@ pub async fn report() {
         small_and_large(name, urls.each_ref().map(|url| idem_on(url))).await;
     }
     let files = ["small-floor.db", "large-floor.db"].map(|name| dir.path().join(name));
-    small_and_large("memory, floor", [floor::memory(), floor::memory()]).await;
-    small_and_large("SQLite, floor", files.each_ref().map(|file| floor::sqlite(file))).await;
-    small_and_large("PostgreSQL, floor", [floor::postgres(), floor::postgres()]).await;
+    small_and_large("memory, floor", [floor::memory::open(), floor::memory::open()]).await;
+    small_and_large(
+        "SQLite, floor",
+        files.each_ref().map(|file| threaded(floor::sqlite::open(file))),
+    )
+    .await;
+    small_and_large(
+        "PostgreSQL, floor",
+        [threaded(floor::postgres::open()), threaded(floor::postgres::open())],
+    )
+    .await;
 
     println!(
         "\n| `idem list`, 1,000,000 records | Seconds | Peak MB | `--state in-doubt`, seconds |\n|---|---|---|---|"

@@ -1,6 +1,5 @@
 //! idem beside its peers. `benches/run` starts the servers, and `idem-core/docs/performance.md` has the method.
 
-mod batcher;
 mod bulk;
 mod dynamodb;
 mod floor;
@@ -20,6 +19,7 @@ mod workload;
 use std::env;
 use std::sync::Arc;
 
+use crate::floor::durable::{inline, threaded};
 use crate::harness::{Side, compare};
 use crate::workload::{fresh, idem_on, server, sync_on};
 
@@ -41,13 +41,13 @@ fn main() {
 async fn run(section: String) {
     match section.as_str() {
         "memory" => {
-            let floor = |map: Arc<floor::Map>, key| async move { map.call(key) };
+            let floor = |map: Arc<floor::memory::Map>, key| async move { map.call(key) };
             let sides = [
                 peers::idem_memory(),
                 peers::kit_memory(),
                 peers::idempotent_memory(),
                 peers::cached(),
-                peers::in_memory("floor", floor::Map::default, floor),
+                peers::in_memory("floor", floor::memory::Map::default, floor),
             ];
             compare("memory", &sides, [12_800, 12_800]).await;
         }
@@ -65,7 +65,7 @@ async fn run(section: String) {
                 Side::lasting("idem", idem_on(&url)),
                 Side::lasting("idempotency-kit", peers::kit_redis(&server("REDIS")).await),
                 peers::idempotent_redis().await,
-                Side::lasting("floor", floor::redis()),
+                Side::lasting("floor", threaded(floor::redis::open())),
             ];
             compare(title, &sides, [300, 6_400]).await;
         }
@@ -73,14 +73,15 @@ async fn run(section: String) {
             let sides = [
                 Side::lasting("idem", idem_on(&fresh("MYSQL"))),
                 Side::lasting("sqlx", sql::mysql(&server("MYSQL"), false).await),
-                Side::lasting("floor", floor::mysql()),
+                Side::lasting("floor", threaded(floor::mysql::open())),
             ];
             compare("MySQL", &sides, [300, 3_200]).await;
         }
         "dynamodb" => {
             let sides = [
                 Side::lasting("idem", idem_on(&fresh("DYNAMODB"))),
-                Side::lasting("SDK", dynamodb::by_hand(&fresh("DYNAMODB")).await),
+                Side::lasting("SDK", dynamodb::by_hand(&fresh("DYNAMODB"), false).await),
+                Side::lasting("floor", dynamodb::by_hand(&fresh("DYNAMODB"), true).await),
             ];
             compare("DynamoDB's emulator", &sides, [100, 320]).await;
         }
@@ -89,7 +90,7 @@ async fn run(section: String) {
                 Side::lasting("idem", idem_on(&fresh("POSTGRES"))),
                 Side::lasting("sqlx", sql::sqlx(&server("POSTGRES"), false).await),
                 sql::tokio_postgres().await,
-                Side::lasting("floor", floor::postgres()),
+                Side::lasting("floor", threaded(floor::postgres::open())),
             ];
             compare("PostgreSQL", &sides, [300, 3_200]).await;
         }
@@ -100,8 +101,11 @@ async fn run(section: String) {
                 Side::lasting("idem", idem_on(&url)),
                 Side::lasting("idem, sync", sync_on(&url.replace("idem.db", "sync.db"))),
                 sql::rusqlite(dir.path()),
-                Side::lasting("floor", floor::sqlite(&dir.path().join("floor.db"))),
-                Side::lasting("floor, sync", floor::sqlite_inline(&dir.path().join("inline.db"))),
+                Side::lasting("floor", threaded(floor::sqlite::open(&dir.path().join("floor.db")))),
+                Side::lasting(
+                    "floor, sync",
+                    inline(floor::sqlite::open(&dir.path().join("inline.db"))),
+                ),
             ];
             compare("SQLite", &sides, [1_000, 3_200]).await;
         }

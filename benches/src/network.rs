@@ -41,7 +41,7 @@ pub async fn report() {
         let link = Link::to(&fresh("DYNAMODB"), round_trip);
         row("DynamoDB, idem", round_trip, idem_on(&link.url), &[]).await;
         let link = Link::to(&fresh("DYNAMODB"), round_trip);
-        row("DynamoDB, SDK", round_trip, dynamodb::by_hand(&link.url).await, &[]).await;
+        row("DynamoDB, SDK", round_trip, dynamodb::by_hand(&link.url, false).await, &[]).await;
         let link = Link::to(&server("REDIS"), round_trip);
         row(
             "Redis, idempotency-kit",

@@ -9,6 +9,7 @@ use sqlx::{Connection, PgConnection, PgTransaction};
 use sqlx_core_0_8::connection::Connection as _;
 use tokio_postgres::{NoTls, Transaction};
 
+use crate::floor::postgres as floor;
 use crate::harness::{new_keys, show};
 use crate::link::Link;
 use crate::network::{ROUND_TRIPS, lone};
@@ -60,10 +61,12 @@ pub async fn report() {
     }
 }
 
-async fn times(url: &str) -> [(&'static str, f64); 10] {
+async fn times(url: &str) -> [(&'static str, f64); 12] {
     let idem = &Idem::open(fresh("POSTGRES")).unwrap();
     let mut connection = PgConnection::connect(url).await.unwrap();
     sqlx::query(CREATE).execute(&mut connection).await.unwrap();
+    let (table, create) = floor::table();
+    sqlx::raw_sql(sqlx::AssertSqlSafe(create)).execute(&mut connection).await.unwrap();
     let (mut client, socket) = tokio_postgres::connect(url, NoTls).await.unwrap();
     tokio::spawn(socket);
     let mut older = sqlx_postgres_0_8::PgConnection::connect(url).await.unwrap();
@@ -94,6 +97,11 @@ async fn times(url: &str) -> [(&'static str, f64); 10] {
                 sqlx::query(INSERT).bind(&key).execute(&mut *tx).await.unwrap();
                 sqlx::query(UPDATE).bind(bytes).bind(&key).execute(&mut *tx).await.unwrap();
             }),
+        ),
+        (
+            "One call, floor on sqlx",
+            time!(connection.begin(), |tx, _| floor::in_transaction(&mut tx, &table, new_keys(1))
+                .await),
         ),
         (
             "One call, sqlx",
@@ -136,6 +144,15 @@ async fn times(url: &str) -> [(&'static str, f64); 10] {
                 sqlx::query(INSERT_ALL).bind(&keys).fetch_all(&mut *tx).await.unwrap();
                 sqlx::query(UPDATE_ALL).bind(&keys).bind(results).execute(&mut *tx).await.unwrap();
             }),
+        ),
+        (
+            "500 events, floor on sqlx",
+            time!(connection.begin(), |tx, _| floor::in_transaction(
+                &mut tx,
+                &table,
+                new_keys(EVENTS)
+            )
+            .await),
         ),
         ("500 events, sqlx", time!(connection.begin(), |tx, _| batch(idem, &mut tx).await)),
         (
