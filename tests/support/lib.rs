@@ -215,7 +215,8 @@ pub fn python(script: &str) -> Command {
 
 /// An example's executable, which an unfiltered `cargo test` builds.
 pub fn example(name: &str) -> PathBuf {
-    let path = env::current_exe().unwrap().ancestors().nth(2).unwrap().join("examples").join(name);
+    let worker = PathBuf::from(env::var_os("CARGO_BIN_EXE_worker").expect("cargo test sets it"));
+    let path = worker.with_file_name("examples").join(name);
     assert!(path.exists(), "run `cargo build --examples` first");
     path
 }
