@@ -1,6 +1,5 @@
 //! The other crates, used as their docs advise.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -37,7 +36,7 @@ pub async fn with_kit(store: &impl kit::IdempotencyStore, amount: u64) -> Receip
     let request = serde_json::to_vec(&(customer(amount), amount, REASON)).unwrap();
     let key = kit::IdempotencyKey::derive("charge", &request).unwrap();
     let body = async || {
-        Ok::<_, Infallible>(serde_json::to_vec(&receipt(customer(amount), amount)).unwrap())
+        Ok::<_, !>(serde_json::to_vec(&receipt(customer(amount), amount)).unwrap())
     };
     serde_json::from_slice(
         &kit::IdempotencyExecutor::execute(store, &key, DAY, body).await.unwrap(),

@@ -2,6 +2,7 @@
 //! operator's calls do not panic.
 #![no_main]
 
+use std::assert_matches;
 use std::cell::Cell;
 use std::collections::BTreeMap;
 
@@ -124,7 +125,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     match pay(&idem, &runs, 1, &Order { plan: Plan::Pro, note: None }) {
         Ok(()) => assert_eq!(runs.get(), 1),
         Err(error) => {
-            assert!(matches!(error.kind(), ErrorKind::Changed | ErrorKind::Store), "{error}");
+            assert_matches!(error.kind(), ErrorKind::Changed | ErrorKind::Store, "{error}");
             assert_eq!(runs.get(), 0);
         }
     }

@@ -1,7 +1,6 @@
 //! Any `Idempotency-Key` is refused with 400, or is one key with its quoted form.
 #![no_main]
 
-use std::convert::Infallible;
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -22,7 +21,7 @@ static LAYER: LazyLock<IdempotencyLayer> = LazyLock::new(|| {
 /// The status, and whether it is a replay.
 fn send(key: HeaderValue) -> (u16, bool) {
     let service =
-        LAYER.layer(service_fn(async |_| Ok::<_, Infallible>(Response::new(Body::empty()))));
+        LAYER.layer(service_fn(async |_| Ok::<_, !>(Response::new(Body::empty()))));
     let request = Request::post("/").header("idempotency-key", key).body(Body::empty()).unwrap();
     let Ok(response) = RUNTIME.block_on(service.oneshot(request));
     (response.status().as_u16(), response.headers().contains_key("idempotent-replayed"))

@@ -160,7 +160,7 @@ fn what_a_key_field_is_computed_from_is_still_compared() {
     fn by_member(p: &Transfer) -> Result<u32, Fail> {
         Ok(p.cents)
     }
-    #[idempotent(key = fields(id = raw.split(':').next(), who = format!("{}", name.trim().to_lowercase())))]
+    #[idempotent(key = fields(id = raw.split(':').next(), who = format!("@{}", name.trim().to_lowercase())))]
     fn by_text(raw: &str, name: &str) -> Result<String, Fail> {
         Ok(name.into())
     }

@@ -1,5 +1,6 @@
 //! How doubt arises, and the ways in which it ends.
 
+use std::assert_matches;
 use std::cell::RefCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
@@ -87,7 +88,7 @@ fn every_attempt_at_one_effect_has_one_provider_key() {
 fn a_rerun_that_does_nothing_leaves_the_earlier_doubt() {
     let _sandbox = Sandbox::new();
     plain(1, TIMES_OUT).unwrap_err();
-    assert!(matches!(rerunning(1, REJECTS), Err(Fail::Rejected)));
+    assert_matches!(rerunning(1, REJECTS), Err(Fail::Rejected));
     let error = refusal(plain(1, FORBIDDEN));
     let history =
         error.record().unwrap().history().into_iter().map(|event| (event.kind, event.attempt));
@@ -105,7 +106,7 @@ fn the_rerun_window_counts_from_the_first_attempt() {
     let sandbox = Sandbox::new();
     rerunning(1, TIMES_OUT).unwrap_err();
     sandbox.advance(Duration::from_hours(23));
-    assert!(matches!(rerunning(1, TIMES_OUT), Err(Fail::Timeout)));
+    assert_matches!(rerunning(1, TIMES_OUT), Err(Fail::Timeout));
     sandbox.advance(TICK);
     assert_eq!(kind(rerunning(1, FORBIDDEN)), ErrorKind::InDoubt);
 }
@@ -146,7 +147,7 @@ fn a_recover_that_fails_or_panics_leaves_the_doubt() {
     let sandbox = Sandbox::new();
     plain(1, TIMES_OUT).unwrap_err();
     sandbox.advance(LEASE);
-    assert!(matches!(recovering(1, &|| Err(Fail::Rejected), FORBIDDEN), Err(Fail::Rejected)));
+    assert_matches!(recovering(1, &|| Err(Fail::Rejected), FORBIDDEN), Err(Fail::Rejected));
     catch_unwind(AssertUnwindSafe(|| recovering(1, &|| panic!("in recover"), FORBIDDEN)))
         .unwrap_err();
     let error = refusal(plain(1, FORBIDDEN));

@@ -1,5 +1,6 @@
 //! How a body says what happened, and the keys that it gives a provider.
 
+use std::assert_matches;
 use std::time::Duration;
 
 use idem_core::testing::Sandbox;
@@ -26,10 +27,10 @@ async fn one_error_frees_the_key_before_the_mark_and_leaves_a_doubt_after_it() {
     }
     let _sandbox = Sandbox::new();
     for failing in [1, 1, 2] {
-        assert!(matches!(
+        assert_matches!(
             [marked(7, failing), detached(7, failing).await],
             [Err(Fail::Timeout), Err(Fail::Timeout)]
-        ));
+        );
     }
     assert_eq!([marked(7, 0), detached(7, 0).await].map(kind), [ErrorKind::InDoubt; 2]);
 }

@@ -1,5 +1,6 @@
 //! The four incidents that idem exists to prevent.
 
+use std::assert_matches;
 use std::collections::BTreeMap;
 
 use idem_core::admin::Filter;
@@ -49,7 +50,7 @@ fn a_success_is_never_recorded_before_the_commit() {
         if commits { Ok(ledger.act("order")) } else { Err(Fail::Rejected) }
     }
     on_each_store(|idem, ledger| {
-        assert!(matches!(order(idem, ledger, 7, false), Err(Fail::Rejected)));
+        assert_matches!(order(idem, ledger, 7, false), Err(Fail::Rejected));
         assert_eq!(idem.list(Filter::default()).count(), 0, "a failed order frees its key");
         assert_eq!(order(idem, ledger, 7, true).unwrap(), 1);
         assert_eq!(ledger.entries(), ["order"]);

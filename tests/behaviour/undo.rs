@@ -29,7 +29,7 @@ fn record(idem: &Idem, effect: &str) -> Record {
 /// The two alternate, and no provider key is used twice.
 fn assert_took_turns(ledger: &Ledger) {
     let entries = ledger.entries();
-    assert!(entries.windows(2).all(|pair| pair[0][..1] != pair[1][..1]), "{entries:?}");
+    assert!(entries.array_windows().all(|[a, b]| a[..1] != b[..1]), "{entries:?}");
     assert_eq!(entries.iter().collect::<BTreeSet<_>>().len(), entries.len());
 }
 

@@ -232,7 +232,7 @@ fn an_operators_json_is_read_exactly_or_not_at_all() {
 fn a_value_over_a_limit_leaves_the_key_done() {
     let idem = &memory();
     let largest = "x".repeat((16 << 20) - 5);
-    assert!(replay_in::<_, String>(idem, largest.clone()).unwrap() == largest);
+    assert!(replay_in::<_, String>(idem, largest.clone()).unwrap() == largest, "it was changed");
     assert_unreadable(idem, largest + "x", "size limit");
     assert_unreadable(
         &Idem::builder().max_value_size(4).open("memory:").unwrap(),

@@ -1,5 +1,6 @@
 //! The checkout example, as a real process that is killed.
 
+use std::assert_matches;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
@@ -37,7 +38,7 @@ async fn post(url: &str, key: &str) -> Option<reqwest::Response> {
 /// The order, if the shop answers 201.
 async fn buy(url: &str, key: &str) -> Option<Value> {
     let response = post(url, key).await?;
-    assert!(matches!(response.status().as_u16(), 201 | 409), "{}", response.status());
+    assert_matches!(response.status().as_u16(), 201 | 409);
     let is_created = response.status() == 201;
     serde_json::from_slice(&response.bytes().await.ok()?).ok().filter(|_| is_created)
 }

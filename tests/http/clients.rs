@@ -1,5 +1,6 @@
 //! Other people's clients retry by themselves, while the checkout dies at each step and is restarted.
 
+use std::assert_matches;
 use std::process::Command;
 use std::thread;
 use std::time::Duration;
@@ -80,7 +81,7 @@ fn a_tonic_client_gets_one_order() {
                 Ok(order) => return order.into_inner(),
                 // tonic reports a connection that breaks as one of these.
                 Err(status) => {
-                    assert!(matches!(status.code(), Code::Unavailable | Code::Unknown), "{status}");
+                    assert_matches!(status.code(), Code::Unavailable | Code::Unknown, "{status}");
                 }
             }
             thread::sleep(Duration::from_millis(200));

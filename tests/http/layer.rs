@@ -1,6 +1,5 @@
 //! Every answer of the layer, on each framework and with each client.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
@@ -201,7 +200,7 @@ async fn an_endless_body_is_refused_at_two_mebibytes() {
     let count = sent.clone();
     let endless = stream::repeat_with(move || {
         count.fetch_add(1, SeqCst);
-        Ok::<_, Infallible>(vec![0; 1024])
+        Ok::<_, !>(vec![0; 1024])
     });
     let response = app.oneshot(request("/pay", Body::from_stream(endless))).await.unwrap();
     assert_eq!(
@@ -224,7 +223,7 @@ async fn any_tower_service_replays_with_its_trailers_and_its_errors_are_doubt() 
     let service = service_fn(move |_| {
         let body = Full::new(Bytes::from("paid"))
             .with_trailers(std::future::ready(Some(Ok(trailers.clone()))));
-        async { Ok::<_, Infallible>(Response::new(body)) }
+        async { Ok::<_, !>(Response::new(body)) }
     });
     let [_, replay] =
         assert_http_replays(layer(&memory(), OnError::Release).layer(service), request("/", ""))

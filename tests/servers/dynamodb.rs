@@ -1,5 +1,6 @@
 //! What is particular to DynamoDB.
 
+use std::assert_matches;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Barrier, Mutex};
 use std::thread;
@@ -261,7 +262,7 @@ fn the_applications_client_never_sends_a_conditional_write_twice() {
         assert_eq!(store.apply(&insert(1)).unwrap_err().verdict(), Verdict::Unknown);
         assert_eq!(requests.lock().unwrap().len(), 1);
         let read = store.apply(&Op::read([1; 32].into())).unwrap();
-        assert!(matches!(read.applied, Applied::Found(Some(_))));
+        assert_matches!(read.applied, Applied::Found(Some(_)));
     }
 }
 

@@ -33,7 +33,10 @@ async fn large_replays_over_a_narrow_link_are_slow_and_then_over() {
         let replay = |id| effect(&idem, id).run_async::<String, Fail, _>(async |_| unreachable!());
         let mut replays: JoinSet<_> = (0..70).map(replay).collect();
 
-        assert!(replays.join_next().await.unwrap().unwrap().unwrap().value == value);
+        assert!(
+            replays.join_next().await.unwrap().unwrap().unwrap().value == value,
+            "it was changed"
+        );
         assert_eq!([1, 2].map(|id| pay(&idem, &ledger, id).unwrap()), [1, 2]);
         let waiting = replays.len() - std::iter::from_fn(|| replays.try_join_next()).count();
         assert!(waiting > 20, "the small calls waited for all but {waiting} of the large ones");

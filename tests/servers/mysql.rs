@@ -1,5 +1,6 @@
 //! What is particular to MySQL and MariaDB.
 
+use std::assert_matches;
 use std::sync::Barrier;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -173,7 +174,7 @@ fn a_batch_is_one_round_trip() {
         [&applied[0], &applied[2], &applied[3]],
         [&written, &written, &Some(Applied::Found(None))]
     );
-    assert!(matches!(applied[1], Some(Applied::Found(Some(_)))));
+    assert_matches!(applied[1], Some(Applied::Found(Some(_))));
     assert_eq!(proxy.requests() - before, 1);
 }
 
@@ -219,7 +220,7 @@ fn the_largest_value_fits_a_packet_and_a_larger_row_fails_alone() {
     let applied = outcomes(&mut store, &[large(1, size + 4096), large(2, 18 << 20), insert(3)]);
     assert_eq!(applied, [Some(Applied::Written), None, Some(Applied::Written)]);
     let read = store.apply(&Op::read([1; 32].into())).unwrap().applied;
-    assert!(matches!(read, Applied::Found(Some(row)) if row.data == vec![1; size + 4096]));
+    assert_matches!(read, Applied::Found(Some(row)) if row.data == vec![1; size + 4096]);
 }
 
 #[test]
@@ -274,7 +275,7 @@ fn a_locked_gap_refuses_the_inserts_in_it_and_holds_up_no_result() {
     assert_eq!(applied, [Some(Applied::Locked), Some(Applied::Written)]);
     for reply in store.apply_batch(&[2, 3, 4].map(insert)) {
         let verdict = reply.map(|reply| reply.applied).map_err(|error| error.verdict());
-        assert!(matches!(verdict, Ok(Applied::Locked) | Err(Verdict::Busy)), "{verdict:?}");
+        assert_matches!(verdict, Ok(Applied::Locked) | Err(Verdict::Busy));
     }
     assert_eq!(store.apply(&insert(6)).unwrap().applied, Applied::Written);
     assert!(start.elapsed() < Duration::from_secs(8));

@@ -23,6 +23,18 @@ use idem_core::store::{Op, Write};
 use idem_core::{ErrorKind, Failure, Idem};
 use tempfile::TempDir;
 
+// Only the tests use these, so cargo would report them as unused.
+#[cfg(all(
+    feature = "adapters",
+    feature = "dynamodb",
+    feature = "frameworks",
+    feature = "metrics"
+))]
+use {
+    aws_smithy_http_client as _, axum_0_7 as _, deadpool_postgres as _, metrics_util as _,
+    reqwest as _, tonic_prost as _,
+};
+
 /// The outside world: every effect that really happened.
 #[derive(Debug, Default)]
 pub struct Ledger(Mutex<Vec<String>>);

@@ -1,5 +1,6 @@
 //! Behaviour that must be the same on every store.
 
+use std::assert_matches;
 use std::thread;
 use std::time::Duration;
 
@@ -33,11 +34,11 @@ fn act(effect: Effect, ledger: &Ledger) -> Result<usize, Fail> {
 
 fn each_ending_leaves_its_state(idem: &Idem) {
     let (ledger, call) = (Ledger::default(), |id| effect(idem, "ending", id));
-    assert!(matches!(call("free").run::<(), _>(|_| Err(Fail::Rejected)), Err(Fail::Rejected)));
+    assert_matches!(call("free").run::<(), _>(|_| Err(Fail::Rejected)), Err(Fail::Rejected));
     assert_eq!([(); 2].map(|()| act(call("free").check("n", &1), &ledger).unwrap()), [1, 1]);
     assert_eq!(kind(act(call("free").check("n", &2), &ledger)), ErrorKind::Mismatch);
 
-    assert!(matches!(call("doubt").run::<(), _>(|_| Err(Fail::Timeout)), Err(Fail::Timeout)));
+    assert_matches!(call("doubt").run::<(), _>(|_| Err(Fail::Timeout)), Err(Fail::Timeout));
     assert_eq!(kind(act(call("doubt"), &ledger)), ErrorKind::InDoubt);
     let doubts = idem.list(Filter::default().effect("ending").state(State::InDoubt));
     let [doubt] = &doubts.collect::<Result<Vec<_>, _>>().unwrap()[..] else { panic!("one doubt") };
@@ -115,7 +116,7 @@ fn lost(idem: &Idem, id: u32) -> Result<u32, Fail> {
 
 fn a_reconciler_settles_a_doubt(url: &str) {
     let idem = Idem::builder().lease(Duration::from_millis(100)).open(url).unwrap();
-    assert!(matches!(lost(&idem, 7), Err(Fail::Timeout)));
+    assert_matches!(lost(&idem, 7), Err(Fail::Timeout));
     let store = idem.clone();
     let running = idem.reconciler().resume_blocking("lost", move |(id,)| lost(&store, id)).start();
     eventually(|| idem.list(Filter::default().effect("lost").state(State::Done)).count() == 1);

@@ -55,7 +55,7 @@ impl Session {
     }
 
     pub(super) fn hear_host(self: &Rc<Self>, line: Vec<u8>) {
-        let json = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line);
+        let json = line.trim_prefix("\u{feff}".as_bytes());
         let Ok(message) = serde_json::from_slice::<Object>(json) else {
             // A line that is not an object is never passed on as it is, because a lenient server
             // might find a tool call in it.

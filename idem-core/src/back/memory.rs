@@ -176,7 +176,7 @@ impl Memory {
             shard.sweep_at = 2 * shard.entries.len();
         }
         let admit = |len| (len < self.0.capacity).then_some(len + 1);
-        if self.0.len.0.fetch_update(Relaxed, Relaxed, admit).is_err() {
+        if self.0.len.0.try_update(Relaxed, Relaxed, admit).is_err() {
             return Err(new);
         }
         shard.entries.insert_unique(hash(&new), new, hash);

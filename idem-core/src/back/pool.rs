@@ -17,7 +17,7 @@ pub(super) const PIPELINE: usize = 4;
 pub(super) const TIMEOUT: Duration = Duration::from_secs(4);
 /// A connection is closed once it has been unused for this long, or up to twice as long. Some
 /// databases do not scale to zero while they have one.
-const IDLE: Duration = Duration::from_secs(60);
+const IDLE: Duration = Duration::from_mins(1);
 
 /// One database's way to open and close connections.
 pub(super) trait Connector: Send + Sync + 'static {

@@ -14,7 +14,7 @@ use crate::tx::{Cell, Column, Param, SqlError};
 
 #[cfg(feature = "tokio-postgres-0_7")]
 mod adapter {
-    use std::mem;
+    use std::mem::DropGuard;
     use std::ops::Deref;
 
     use futures_util::FutureExt;
@@ -85,26 +85,16 @@ mod adapter {
         completion: &Statement<'_>,
         keep: &Statement<'_>,
     ) -> Result<(), Error> {
-        let savepoint = keep.sql.trim_start_matches("RELEASE ");
-        let guard = UndoIfFailed { transaction, savepoint };
-        let (completed, kept) = join(send(transaction, completion), send(transaction, keep)).await;
-        completed.and(kept).map(|_| mem::forget(guard))
-    }
-
-    /// When it is dropped, undoes a savepoint whose release has been sent, if that release has failed.
-    struct UndoIfFailed<'a> {
-        transaction: &'a Open<'a>,
-        savepoint: &'a str,
-    }
-
-    impl Drop for UndoIfFailed<'_> {
-        /// An aborted transaction refuses the new savepoint, and so the rollback finds the old one.
-        /// Otherwise it finds the new one, and undoes nothing.
-        fn drop(&mut self) {
-            let Self { transaction, savepoint } = self;
+        // Undoes the savepoint if its release has failed. An aborted transaction refuses the new savepoint,
+        // and so the rollback finds the old one. Otherwise it finds the new one, and undoes nothing.
+        let guard = DropGuard::new(keep.sql.trim_prefix("RELEASE "), |savepoint| {
             queue(transaction, savepoint);
             queue(transaction, &format!("ROLLBACK TO {savepoint}; RELEASE {savepoint}"));
-        }
+        });
+        let (completed, kept) = join(send(transaction, completion), send(transaction, keep)).await;
+        completed.and(kept)?;
+        DropGuard::dismiss(guard);
+        Ok(())
     }
 
     fn queue(transaction: &Open<'_>, sql: &str) {

@@ -1,7 +1,6 @@
 //! Settles doubts in the background, by calling their functions again.
 
 use std::collections::{BTreeMap, HashMap};
-use std::convert::identity;
 use std::fmt::{self, Display};
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
@@ -114,7 +113,7 @@ impl Reconciler {
             let (arguments, handler, idem) = (arguments(kept)?, handler.clone(), idem.clone());
             let (reply, answer) = oneshot::channel();
             let call = move || handler(arguments).map(drop).map_err(|error| describe(&error));
-            thread::spawn(move || reply.send(confined(&idem, key, call).and_then(identity)));
+            thread::spawn(move || reply.send(confined(&idem, key, call).flatten()));
             Ok(answer.map(|answer| answer.unwrap_or(Ok(()))).boxed())
         };
         self.handlers.insert(effect.into(), Box::new(handler));
@@ -185,7 +184,7 @@ impl Reconciler {
     async fn settle(&self, (doubt, kept): (Record, Value)) {
         let key = doubt.key();
         let call = confined(&self.idem, key, || self.handlers[doubt.effect()](key, &kept));
-        let result = match call.and_then(identity) {
+        let result = match call.flatten() {
             Ok(mut call) => {
                 let poll = |context: &mut Context<'_>| {
                     confined(&self.idem, key, || call.as_mut().poll(context))

@@ -18,7 +18,7 @@ use super::item::{self, KEY, TTL, UNSETTLED};
 use crate::store::StoreError;
 
 /// How long a new table may take to become active.
-const CREATION: Duration = Duration::from_secs(60);
+const CREATION: Duration = Duration::from_mins(1);
 
 /// The key of the item whose `format` attribute gives the table's layout. A table without this item
 /// has format 1, so an empty table that infrastructure code has made is ready to use.

@@ -93,7 +93,7 @@ impl Settings {
             is_pooled,
             table: parameters.0.remove("table").unwrap_or_else(|| "idem_records".into()),
             address: format!("{}:{}", parameters.0["host"].escape_debug(), parameters.0["port"]),
-            patience: patience.clamp(super::TIMEOUT, Duration::from_secs(5 * 60)),
+            patience: patience.clamp(super::TIMEOUT, Duration::from_mins(5)),
             config,
         })
     }
@@ -137,7 +137,7 @@ impl Parameters {
     }
 
     fn set(&mut self, name: &str, value: String) -> Result<(), StoreError> {
-        let setting = name.strip_prefix("options[").and_then(|rest| rest.strip_suffix(']'));
+        let setting = name.strip_circumfix("options[", ']');
         let name = match name {
             "ssl-mode" => "sslmode",
             "ssl-root-cert" | "ssl-ca" => "sslrootcert",

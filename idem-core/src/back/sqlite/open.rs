@@ -19,7 +19,7 @@ const BUSY_TIMEOUT: Duration = Duration::from_millis(100);
 pub(in crate::back) fn open(rest: &str, create: Option<bool>) -> Result<Sqlite, StoreError> {
     check_version(rusqlite::version_number())?;
     let (spelled, query) = rest.split_once('?').unwrap_or((rest, ""));
-    let given = path(spelled.strip_prefix("//").unwrap_or(spelled))?;
+    let given = path(spelled.trim_prefix("//"))?;
     let create = create.or(mode(query)?);
     let path = path::absolute(&given).map_err(StoreError::refused)?;
 

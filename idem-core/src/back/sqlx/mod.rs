@@ -11,6 +11,8 @@ mod v0_8;
 #[cfg(feature = "sqlx-0_9")]
 pub(super) mod v0_9;
 
+use std::mem::DropGuard;
+
 use futures_util::FutureExt;
 
 /// A connection, and sqlx's count of the savepoints on it.
@@ -26,13 +28,9 @@ trait Levels {
     fn script(&mut self, sql: String) -> impl Future<Output = Result<(), Self::Error>> + Send;
 }
 
-/// Queues a rollback when it is dropped.
-struct RollBack<'c, C: Levels>(&'c mut C);
-
-impl<C: Levels> Drop for RollBack<'_, C> {
-    fn drop(&mut self) {
-        self.0.start_rollback();
-    }
+/// Queues a rollback when the guard is dropped.
+fn roll_back<C: Levels>(connection: &mut C) -> DropGuard<&mut C, impl FnOnce(&mut C)> {
+    DropGuard::new(connection, C::start_rollback)
 }
 
 fn newest(connection: &impl Levels) -> String {
@@ -44,12 +42,12 @@ fn newest(connection: &impl Levels) -> String {
 async fn end<C: Levels>(connection: &mut C, keep: bool) -> Result<(), C::Error> {
     const KEPT: &str = "SAVEPOINT idem_kept";
     let savepoint = newest(connection);
-    let guard = RollBack(connection);
+    let mut guard = roll_back(connection);
     if keep {
         // This moves the savepoint past the work, so that the rollback has nothing to undo. The
         // connection is idle, so one poll sends it, and the rollback then shares its round trip. Releasing
         // `KEPT` confirms that it ran.
-        let script = guard.0.script(format!("RELEASE {savepoint}; {KEPT}; {savepoint}"));
+        let script = guard.script(format!("RELEASE {savepoint}; {KEPT}; {savepoint}"));
         script.now_or_never().transpose()?;
     }
     drop(guard);

@@ -1,6 +1,6 @@
 //! `tx` for sqlx 0.9, on whichever databases the application has turned on.
 
-use std::mem;
+use std::mem::DropGuard;
 
 use sqlx::any::AnyQueryResult;
 use sqlx::database::HasStatementCache;
@@ -11,7 +11,7 @@ use sqlx::{
 };
 use sqlx_core::transaction::TransactionManager;
 
-use super::{Levels, RollBack, end, newest};
+use super::{Levels, end, newest, roll_back};
 use crate::tx::{Cell, Dialect, Param, Role, Rows, SqlError, Statement, Transaction};
 
 /// Marks the implementations for a transaction and a pool's connection.
@@ -119,17 +119,18 @@ where
     for<'c> &'c mut DB::Connection: Executor<'c, Database = DB>,
 {
     // If the worker's commit is dropped, it ignores the next rollback.
-    let guard = RollBack(levels);
+    let mut guard = roll_back(levels);
     if keep {
-        DB::TransactionManager::commit(guard.0.0).await?;
-        mem::forget(guard);
+        DB::TransactionManager::commit(guard.0).await?;
+        DropGuard::dismiss(guard);
         return Ok(());
     }
     // The depth is right only once the worker has done what the body left queued.
-    guard.0.0.ping().await?;
+    guard.0.ping().await?;
     // If SQLite has ended the transaction, sqlx's own rollback would let the caller's commit succeed.
-    let undone = guard.0.script(format!("ROLLBACK TO {}", newest(guard.0))).await;
-    mem::forget(guard);
+    let savepoint = newest(*guard);
+    let undone = guard.script(format!("ROLLBACK TO {savepoint}")).await;
+    DropGuard::dismiss(guard);
     undone?;
     end(levels, false).await
 }

@@ -1,7 +1,5 @@
 //! Keeps a future `Send` whenever the plain function's is, even if its error type is not.
 
-use std::convert::Infallible;
-
 /// Whether an error may be kept while the store is awaited.
 pub trait Carry<E> {
     /// The form in which the error is kept.
@@ -36,13 +34,13 @@ impl<E> Carry<E> for Keep {
 pub struct Return;
 
 impl<E> Carry<E> for Return {
-    type Carried = Infallible;
+    type Carried = !;
 
-    fn carry(error: E) -> Result<Infallible, E> {
+    fn carry(error: E) -> Result<!, E> {
         Err(error)
     }
 
-    fn restore(never: Infallible) -> E {
+    fn restore(never: !) -> E {
         match never {}
     }
 }

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
+use std::mem::DropGuard;
 use std::panic::{self, AssertUnwindSafe};
 use std::pin::Pin;
 use std::sync::Arc;
@@ -131,15 +132,10 @@ impl CallContext {
         &self,
         mut body: Pin<&mut F>,
     ) -> impl Future<Output = F::Output> {
-        struct Leave;
-        impl Drop for Leave {
-            fn drop(&mut self) {
-                let _ = RUNNING.try_with(|running| running.borrow_mut().pop());
-            }
-        }
+        let leave = |()| _ = RUNNING.try_with(|running| running.borrow_mut().pop());
         poll_fn(move |context| {
             let _ = RUNNING.try_with(|running| running.borrow_mut().push(self.identity()));
-            let _guards = (Leave, self.span.enter());
+            let _guards = (DropGuard::new((), leave), self.span.enter());
             body.as_mut().poll(context)
         })
     }

@@ -30,7 +30,7 @@ const NAME: &str = "idem.catalogue";
 static KEY: LazyLock<KeyHash> = LazyLock::new(|| KeyHash::of(&[NAME.as_bytes()]));
 
 /// How long a scan that found a shape's records is trusted, so that not every refused call scans.
-const TRUST_A_SCAN: Duration = Duration::from_secs(60);
+const TRUST_A_SCAN: Duration = Duration::from_mins(1);
 
 /// The catalogue as it was read.
 pub(crate) struct Listing {

@@ -1,7 +1,6 @@
 //! The driver's thread, and a watchdog thread that keeps time and answers callers if the driver is
 //! stuck.
 
-use std::convert::Infallible;
 use std::future::poll_fn;
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, ThreadId};
@@ -20,7 +19,7 @@ const WATCHDOG_BEAT: Millis = 200;
 pub(super) struct Threads {
     driver: ThreadId,
     /// Never carries a message. It disconnects once the store is closed.
-    ended: Mutex<mpsc::Receiver<Infallible>>,
+    ended: Mutex<mpsc::Receiver<!>>,
 }
 
 impl Threads {

@@ -131,8 +131,7 @@ fn is_decimal(name: &str) -> bool {
 #[inline]
 pub(super) fn pointee(mut name: &str) -> &str {
     loop {
-        name = name.trim_start_matches('&');
-        name = name.strip_prefix("mut ").unwrap_or(name);
+        name = name.trim_start_matches('&').trim_prefix("mut ");
         if name.starts_with('[') {
             return "";
         }

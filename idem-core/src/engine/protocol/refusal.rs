@@ -37,7 +37,7 @@ impl Refusal {
             |kind, predicate: &str| Error::about(kind, request.key.effect(), key, predicate);
         let doubt = |advice: &str| {
             let cause = met.as_ref().and_then(Record::doubt);
-            let cause = cause.map(|cause| format!(" ({cause})")).unwrap_or_default();
+            let cause = cause.map_or_default(|cause| format!(" ({cause})"));
             let text = format!("may have happened{cause}. {advice}: idem show {key}");
             error(ErrorKind::InDoubt, &text)
         };

@@ -223,9 +223,9 @@ pub(super) fn owner_after(prior: Option<&Record>, drawn: u64) -> u64 {
 fn keep(prior: Option<&Record>, request: &Request) -> Vec<u8> {
     let doubt = prior.filter(|prior| prior.head().stage.is_unsettled());
     if request.keeping.is_none() && !request.is_resuming {
-        return doubt.map(|doubt| doubt.parts().value.into()).unwrap_or_default();
+        return doubt.map_or_default(|doubt| doubt.parts().value.into());
     }
-    let mut kept = doubt.map(Record::kept).unwrap_or_default();
+    let mut kept = doubt.map_or_default(Record::kept);
     if let Some(doubt) = doubt.filter(|_| request.is_resuming) {
         kept.count_try(doubt.now());
     }

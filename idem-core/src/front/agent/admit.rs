@@ -85,10 +85,8 @@ impl<'a> Call<'a> {
         let mut written = written
             .map_err(|_| tell::bad_arguments("they must be a JSON object"))?
             .unwrap_or_default();
-        let token = written
-            .remove(token::ARGUMENT)
-            .map(|json| Token::read(&parse(json)))
-            .unwrap_or_default();
+        let token =
+            written.remove(token::ARGUMENT).map_or_default(|json| Token::read(&parse(json)));
         let arguments = schema.read(&written).map_err(|faults| tell::bad_arguments(&faults))?;
         Ok(Self { guard, name, tool, schema, arguments, token })
     }

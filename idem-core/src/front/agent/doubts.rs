@@ -69,7 +69,7 @@ impl Guard {
                 return Ok(Some(Vec::new()));
             }
             if silent.is_empty() || start.elapsed() > PATIENCE {
-                return Ok(Some(doubts).filter(|_| silent.is_empty()));
+                return Ok(silent.is_empty().then_some(doubts));
             }
             Delay::new(POLL.max(start.elapsed() / 8)).await;
         }

@@ -102,7 +102,7 @@ impl Guard {
     /// and with an empty `scope` every call is refused. `on_error` says whether a tool that fails
     /// may have acted.
     pub fn new(idem: Idem, scope: impl AsRef<str>, on_error: OnError) -> Self {
-        let (scope, ttl) = (scope.as_ref().into(), Duration::from_secs(24 * 3600));
+        let (scope, ttl) = (scope.as_ref().into(), Duration::from_hours(24));
         Self {
             idem,
             scope,

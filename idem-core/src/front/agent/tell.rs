@@ -100,7 +100,7 @@ fn offer(token: Option<&str>) -> String {
              with `{ARGUMENT}` set to \"{token}\"."
         )
     };
-    token.map(offer).unwrap_or_default()
+    token.map_or_default(offer)
 }
 
 fn when(done: &Record) -> String {

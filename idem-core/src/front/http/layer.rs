@@ -67,7 +67,7 @@ impl<R> IdempotencyLayer<R> {
             has_idempotent_steps: false,
             stores_client_errors: false,
             on_error,
-            ttl: Duration::from_secs(24 * 3600),
+            ttl: Duration::from_hours(24),
             wait: Duration::ZERO,
             rerun_within: None,
             allow_keyless: false,

@@ -5,7 +5,6 @@
 //! arrays, parts and repeated names keep their order. A body that does not parse is compared as
 //! bytes.
 
-use std::convert::Infallible;
 use std::fmt;
 
 use bytes::Bytes;
@@ -133,7 +132,7 @@ fn form(body: &[u8], out: &mut Vec<u8>) {
 }
 
 async fn multipart(boundary: &str, body: Bytes, out: &mut Vec<u8>) -> Option<()> {
-    let mut parts = multer::Multipart::new(stream::iter([Ok::<_, Infallible>(body)]), boundary);
+    let mut parts = multer::Multipart::new(stream::iter([Ok::<_, !>(body)]), boundary);
     for _ in 0..=MAX_PARTS {
         let Some(part) = parts.next_field().await.ok()? else { return Some(()) };
         out.extend((part.headers().len() as u64).to_be_bytes());

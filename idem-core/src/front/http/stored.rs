@@ -29,7 +29,7 @@ impl Stored {
             status: Status(head.status),
             headers: Headers::of(&head.headers),
             body: Text(body.read.clone()),
-            trailers: body.trailers.as_deref().map(Headers::of).unwrap_or_default(),
+            trailers: body.trailers.as_deref().map_or_default(Headers::of),
         }
     }
 

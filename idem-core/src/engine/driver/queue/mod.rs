@@ -188,7 +188,7 @@ impl Queue {
     /// Answers once the first batch has returned, which asks the store for its identity.
     pub(super) fn greet(&mut self, reply: Sender<Answer>, _: Millis) {
         if self.identity.is_unasked() || self.lanes.in_flight > 0 {
-            self.opener = Some(reply).filter(|_| !self.dead);
+            self.opener = (!self.dead).then_some(reply);
         } else {
             self.outbox.push(Delivery::Answer(reply, Answer::Ended));
         }

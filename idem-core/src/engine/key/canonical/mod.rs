@@ -158,7 +158,7 @@ impl Encoder {
         if text.bytes().fold(false, |escapes, byte| escapes | matches!(byte, ..b' ' | b'"' | b'\\'))
         {
             self.has_escapes = true;
-            return self.json(text);
+            return serde_json::to_writer(&mut self.out, text).expect("a Vec takes any text");
         }
         self.quote(text);
     }
@@ -168,12 +168,6 @@ impl Encoder {
         self.out.push(b'"');
         self.raw(text);
         self.out.push(b'"');
-    }
-
-    /// Writes a string or an integer. Only for those is the text from `serde_json` canonical.
-    #[inline]
-    fn json<T: Serialize + ?Sized>(&mut self, scalar: &T) {
-        serde_json::to_writer(&mut self.out, scalar).expect("a Vec takes any scalar");
     }
 
     #[inline]

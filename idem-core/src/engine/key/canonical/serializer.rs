@@ -1,5 +1,6 @@
 //! How each shape of serde's data model is written.
 
+use core::fmt::NumBuffer;
 use std::any::type_name;
 use std::fmt::Display;
 
@@ -63,7 +64,7 @@ macro_rules! integers {
     ($($method:ident: $ty:ty),*) => {$(
         #[inline]
         fn $method(self, value: $ty) -> Written {
-            self.json(&value);
+            self.raw(value.format_into(&mut NumBuffer::new()));
             Ok(())
         }
     )*};
