@@ -35,9 +35,7 @@ pub fn idem_memory() -> Side {
 pub async fn with_kit(store: &impl kit::IdempotencyStore, amount: u64) -> Receipt {
     let request = serde_json::to_vec(&(customer(amount), amount, REASON)).unwrap();
     let key = kit::IdempotencyKey::derive("charge", &request).unwrap();
-    let body = async || {
-        Ok::<_, !>(serde_json::to_vec(&receipt(customer(amount), amount)).unwrap())
-    };
+    let body = async || Ok::<_, !>(serde_json::to_vec(&receipt(customer(amount), amount)).unwrap());
     serde_json::from_slice(
         &kit::IdempotencyExecutor::execute(store, &key, DAY, body).await.unwrap(),
     )

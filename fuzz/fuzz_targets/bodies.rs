@@ -21,8 +21,7 @@ const MULTIPART: &[u8] = b"multipart/form-data; boundary=b";
 
 /// The status, and whether it is a replay.
 fn send(layer: &IdempotencyLayer, media_type: &HeaderValue, body: &[u8]) -> (u16, bool) {
-    let service =
-        layer.layer(service_fn(async |_| Ok::<_, !>(Response::new(Body::empty()))));
+    let service = layer.layer(service_fn(async |_| Ok::<_, !>(Response::new(Body::empty()))));
     let request =
         Request::post("/").header("idempotency-key", "k").header("content-type", media_type);
     let request = request.body(Body::from(body.to_vec())).unwrap();

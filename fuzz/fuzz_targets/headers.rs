@@ -20,8 +20,7 @@ static LAYER: LazyLock<IdempotencyLayer> = LazyLock::new(|| {
 
 /// The status, and whether it is a replay.
 fn send(key: HeaderValue) -> (u16, bool) {
-    let service =
-        LAYER.layer(service_fn(async |_| Ok::<_, !>(Response::new(Body::empty()))));
+    let service = LAYER.layer(service_fn(async |_| Ok::<_, !>(Response::new(Body::empty()))));
     let request = Request::post("/").header("idempotency-key", key).body(Body::empty()).unwrap();
     let Ok(response) = RUNTIME.block_on(service.oneshot(request));
     (response.status().as_u16(), response.headers().contains_key("idempotent-replayed"))

@@ -1,9 +1,9 @@
 //! A function's origin: its module, its `Self` type, and the generic parameters that no argument
 //! mentions.
 
-use std::fmt::{Display, Write};
-use std::ptr;
+use std::fmt::Display;
 use std::sync::OnceLock;
+use std::{iter, ptr};
 
 use crate::KeyHash;
 
@@ -13,7 +13,24 @@ pub struct Origin {
     module: &'static str,
     /// A generic function has one `Origin` for all its instances, so the cached hash is kept with
     /// the name of the instance that it belongs to.
-    first: OnceLock<(&'static str, u64)>,
+    first: OnceLock<(&'static str, Hashes)>,
+}
+
+/// The hashes of an origin. The default stands for a call whose origin is not compared.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Hashes {
+    /// The hash that a new record gets.
+    pub(crate) written: u64,
+    /// The hash in a record from a build that Rust 1.95 compiled.
+    former: u64,
+}
+
+impl Hashes {
+    /// Whether a record with the origin `stored` belongs to another function.
+    #[inline]
+    pub(crate) fn rule_out(self, stored: u64) -> bool {
+        self.written != 0 && ![0, self.written, self.former].contains(&stored)
+    }
 }
 
 impl Origin {
@@ -26,15 +43,15 @@ impl Origin {
     /// `closure` is the type name of a closure in the function, which spells out `Self` even where
     /// there is no receiver.
     #[inline]
-    pub(crate) fn hash(&self, closure: &'static str, parameters: &[&dyn Display]) -> u64 {
-        let compute = || {
-            let mut text = format!("{};{}", self.module, reduce(owner(closure)));
-            for parameter in parameters {
-                write!(text, ";{}", reduce(&parameter.to_string()))
-                    .expect("a String takes any write");
-            }
+    pub(crate) fn hash(&self, closure: &'static str, parameters: &[&dyn Display]) -> Hashes {
+        let hash = |spell: fn(&str) -> String| {
+            let names = iter::once(owner(closure).to_owned())
+                .chain(parameters.iter().map(ToString::to_string));
+            let text = names
+                .fold(self.module.to_owned(), |text, name| text + ";" + &reduce(&spell(&name)));
             KeyHash::of(&[text.as_bytes()]).tail()
         };
+        let compute = || Hashes { written: hash(str::to_owned), former: hash(as_formerly_spelled) };
         match *self.first.get_or_init(|| (closure, compute())) {
             (first, hash)
                 if parameters.is_empty() && (ptr::eq(first, closure) || first == closure) =>
@@ -64,6 +81,16 @@ fn owner(closure: &str) -> &str {
         }
     }
     closure
+}
+
+/// A type name as Rust 1.95 spells it, in which `!` is `Infallible` and `Atomic<u8>` is `AtomicU8`.
+fn as_formerly_spelled(name: &str) -> String {
+    let name =
+        name.replace('!', "Infallible").replace("atomic::Atomic<*mut ", "atomic::AtomicPtr<");
+    ["u", "i", "b"].iter().fold(name, |name, initial| {
+        let path = "core::sync::atomic::Atomic";
+        name.replace(&format!("{path}<{initial}"), &format!("{path}{}", initial.to_uppercase()))
+    })
 }
 
 /// Keeps the paths of a type name, in order, and drops what compilers spell differently:
@@ -116,13 +143,28 @@ mod tests {
 
     #[test]
     fn the_hash_is_computed_once() {
-        let origin = Origin { module: "app", first: ("closure", 7).into() };
-        assert_eq!(origin.hash("closure", &[]), 7);
+        let origin =
+            Origin { module: "app", first: ("closure", Hashes { written: 7, former: 7 }).into() };
+        assert_eq!(origin.hash("closure", &[]).written, 7);
     }
 
     #[test]
     fn the_hash_is_the_same_in_every_release() {
         let hash = Origin::new("app").hash("app::Repo::save::{{closure}}", &[&"app::Usd", &-3]);
-        assert_eq!(hash, KeyHash::of(&[b"app;app::Repo;app::Usd;-3"]).tail());
+        assert_eq!(hash.written, KeyHash::of(&[b"app;app::Repo;app::Usd;-3"]).tail());
+    }
+
+    #[test]
+    fn a_record_from_either_compiler_is_the_functions_own() {
+        use std::sync::atomic::{AtomicBool, AtomicI8, AtomicPtr, AtomicUsize};
+        let name = std::any::type_name::<(AtomicBool, AtomicI8, AtomicPtr<u8>, AtomicUsize)>();
+        let hashes = Origin::new("app").hash("app::Repo<!>::save::{{closure}}", &[&name]);
+        let stored = [
+            "app;app::Repo Infallible;AtomicBool AtomicI8 AtomicPtr u8 AtomicUsize",
+            "app;app::Repo;Atomic bool Atomic i8 Atomic mut u8 Atomic usize",
+            "app;app::Repo Infallible;AtomicBool AtomicU8 AtomicPtr u8 AtomicUsize",
+        ];
+        let is_ruled_out = |text: &str| hashes.rule_out(KeyHash::of(&[text.as_bytes()]).tail());
+        assert_eq!(stored.map(is_ruled_out), [false, false, true]);
     }
 }

@@ -16,8 +16,8 @@ use std::sync::OnceLock;
 pub(crate) use self::call::{Call, Grant, Step};
 pub(crate) use self::refusal::Refusal;
 use crate::KeyHash;
-use crate::engine::compare::Checks;
 use crate::engine::compare::rekeyed::NewField;
+use crate::engine::compare::{Checks, origin};
 use crate::engine::error::{Error, ErrorKind};
 use crate::engine::key::Key;
 use crate::engine::record::Record;
@@ -31,8 +31,7 @@ use crate::engine::value::Value;
 pub(crate) struct Request {
     pub(crate) key: Key,
     pub(crate) checks: Checks,
-    /// The hash of the function's origin, or 0.
-    pub(crate) origin: u64,
+    pub(crate) origin: origin::Hashes,
     pub(crate) retention: Retention,
     pub(crate) wait: Millis,
     pub(crate) rerun_within: Option<Millis>,
@@ -64,7 +63,7 @@ impl Request {
         Self {
             key,
             checks: Checks::default(),
-            origin: 0,
+            origin: origin::Hashes::default(),
             retention: Retention::Unstated,
             wait: 10_000,
             rerun_within: None,

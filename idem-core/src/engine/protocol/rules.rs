@@ -74,8 +74,7 @@ pub(super) fn decide_free(request: &Request) -> Decision {
 }
 
 fn mismatch(record: &Record, request: &Request) -> Option<Refusal> {
-    let (theirs, ours) = (record.head().origin, request.origin);
-    if theirs != 0 && ours != 0 && theirs != ours {
+    if request.origin.rule_out(record.head().origin) {
         return Some(Refusal::OtherFunction);
     }
     let (Request { checks, new_fields, .. }, stored) = (request, record.parts().checks);
@@ -260,7 +259,7 @@ fn first_attempt<'a>(
             attempts: 1,
             lease: if leasing.local { LONGEST } else { leasing.lease },
             retention: request.retention,
-            origin: request.origin,
+            origin: request.origin.written,
             ..Head::new(Stage::Running, generation(prior, request, token))
         },
         effect: request.key.effect_bytes(),
