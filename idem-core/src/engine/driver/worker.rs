@@ -14,7 +14,7 @@ use super::{LONGEST_WAIT, Shared, identity};
 use crate::engine::sync::lock;
 use crate::engine::telemetry;
 use crate::engine::time::Millis;
-use crate::store::{self, AnyStore, AsyncStore, Op, Reply, StoreError};
+use crate::store::{self, AnyStore, Applied, AsyncStore, Op, Reply, StoreError};
 
 type Work = Pin<Box<dyn Future<Output = Finished>>>;
 
@@ -184,12 +184,15 @@ impl Worker {
 
     fn answer(&mut self, batch: Batch, replies: Vec<Result<Reply, StoreError>>) {
         let before = self.shared.arrivals.count();
+        // Callers gain by sharing a round trip or a sync, and an embedded store's reads have neither.
+        let has_written = |reply: &_| matches!(reply, Ok(Reply { applied: Applied::Written, .. }));
+        let is_worth_sharing = !self.store.is_embedded() || replies.iter().any(has_written);
         let answered = self.shared.with_queue(|queue, now| {
             queue.complete(batch, replies, now);
             queue.answers_due()
         });
         // Lingering would hold up the replies of any other work.
-        if self.running.is_empty() {
+        if is_worth_sharing && self.running.is_empty() {
             self.linger.for_callers(&self.shared.arrivals, before, answered);
         }
     }
