@@ -2,10 +2,19 @@
 //! mentions.
 
 use std::fmt::Display;
+use std::ptr;
 use std::sync::OnceLock;
-use std::{iter, ptr};
 
 use crate::KeyHash;
+
+/// Parts of type names, each with how Rust 1.95 spells it.
+const SPELLINGS: [(&str, &str); 5] = [
+    ("!", "Infallible"),
+    ("core::sync::atomic::Atomic<u", "AtomicU"),
+    ("core::sync::atomic::Atomic<i", "AtomicI"),
+    ("core::sync::atomic::Atomic<bool", "AtomicBool"),
+    ("core::sync::atomic::Atomic<*mut", "AtomicPtr"),
+];
 
 /// The origin of one function, hashed on its first call.
 #[derive(Debug)]
@@ -44,14 +53,22 @@ impl Origin {
     /// there is no receiver.
     #[inline]
     pub(crate) fn hash(&self, closure: &'static str, parameters: &[&dyn Display]) -> Hashes {
-        let hash = |spell: fn(&str) -> String| {
-            let names = iter::once(owner(closure).to_owned())
-                .chain(parameters.iter().map(ToString::to_string));
-            let text = names
-                .fold(self.module.to_owned(), |text, name| text + ";" + &reduce(&spell(&name)));
+        let hash = |names: &[String]| {
+            let text =
+                names.iter().fold(self.module.to_owned(), |text, it| text + ";" + &reduce(it));
             KeyHash::of(&[text.as_bytes()]).tail()
         };
-        let compute = || Hashes { written: hash(str::to_owned), former: hash(as_formerly_spelled) };
+        let compute = || {
+            let mut names = vec![owner(closure).to_owned()];
+            names.extend(parameters.iter().map(ToString::to_string));
+            let (written, mut is_respelled) = (hash(&names), false);
+            for (new, former) in SPELLINGS {
+                for name in names.iter_mut().filter(|name| name.contains(new)) {
+                    (*name, is_respelled) = (name.replace(new, former), true);
+                }
+            }
+            Hashes { written, former: if is_respelled { hash(&names) } else { written } }
+        };
         match *self.first.get_or_init(|| (closure, compute())) {
             (first, hash)
                 if parameters.is_empty() && (ptr::eq(first, closure) || first == closure) =>
@@ -81,16 +98,6 @@ fn owner(closure: &str) -> &str {
         }
     }
     closure
-}
-
-/// A type name as Rust 1.95 spells it, in which `!` is `Infallible` and `Atomic<u8>` is `AtomicU8`.
-fn as_formerly_spelled(name: &str) -> String {
-    let name =
-        name.replace('!', "Infallible").replace("atomic::Atomic<*mut ", "atomic::AtomicPtr<");
-    ["u", "i", "b"].iter().fold(name, |name, initial| {
-        let path = "core::sync::atomic::Atomic";
-        name.replace(&format!("{path}<{initial}"), &format!("{path}{}", initial.to_uppercase()))
-    })
 }
 
 /// Keeps the paths of a type name, in order, and drops what compilers spell differently:
