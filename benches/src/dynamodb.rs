@@ -29,7 +29,8 @@ pub async fn by_hand(url: &str, is_floor: bool) -> impl Call + use<> {
     let callers = leak(Arc::new(()));
     move |amount| async move {
         let caller = callers.clone();
-        let has_witness = is_floor && (Arc::strong_count(&caller) == 2 || amount % BATCH == 0);
+        let is_alone = Arc::strong_count(&caller) == 2;
+        let has_witness = is_floor && (is_alone || amount % BATCH == 0);
         let put = |key| put.clone().item("key_hash", S(key));
         let mut reserve = put(key(amount))
             .condition_expression("attribute_not_exists(key_hash)")

@@ -77,9 +77,14 @@ pub fn server(name: &str) -> String {
     }
 }
 
+/// A name that no table has yet.
+pub fn new_name() -> String {
+    format!("idem{}_{}", process::id(), new_keys(1).start)
+}
+
 /// The URL of an empty store on that server.
 pub fn fresh(name: &str) -> String {
-    let (url, table) = (server(name), format!("idem{}_{}", process::id(), new_keys(1).start));
+    let (url, table) = (server(name), new_name());
     match name {
         "DYNAMODB" => url.replace("//idem?", &format!("//{table}?")),
         "REDIS" => format!("{url}?prefix={table}"),

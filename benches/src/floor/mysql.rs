@@ -8,8 +8,7 @@ use sqlx::{AssertSqlSafe, Connection, MySqlConnection, Row, raw_sql};
 use tokio::runtime::{Builder, Runtime};
 
 use super::durable::{Found, Rows, Write};
-use crate::harness::new_keys;
-use crate::workload::{leak, server};
+use crate::workload::{leak, new_name, server};
 
 pub struct Table {
     runtime: &'static Runtime,
@@ -18,7 +17,7 @@ pub struct Table {
 }
 
 pub fn open() -> Table {
-    let name = format!("floor{}_{}", std::process::id(), new_keys(1).start);
+    let name = new_name();
     let runtime = leak(Builder::new_current_thread().enable_all().build().unwrap());
     let connect = async move {
         let mut connection = MySqlConnection::connect(&server("MYSQL")).await.unwrap();

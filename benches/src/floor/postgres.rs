@@ -8,8 +8,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio_postgres::{Client, NoTls, Statement};
 
 use super::durable::{Found, Rows, Write, completion, reservation};
-use crate::harness::new_keys;
-use crate::workload::{leak, server};
+use crate::workload::{leak, new_name, server};
 
 const WRITES: &str = "unnest($1::bytea[], $2::bytea[], $3::bytea[], $4::bigint[], $5::bytea[])
                           WITH ORDINALITY AS op (key, expected, version, expires_at, data, position)";
@@ -24,7 +23,7 @@ pub struct Table {
 
 /// The name of a new table, and the SQL that creates it.
 pub fn table() -> (String, String) {
-    let table = format!("floor{}_{}", std::process::id(), new_keys(1).start);
+    let table = new_name();
     let create = idem_core::store::postgres_schema(&table).unwrap();
     (table, create)
 }
