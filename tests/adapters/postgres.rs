@@ -117,3 +117,33 @@ async fn a_result_that_fails_undoes_only_its_call_wherever_that_is_dropped() {
     assert_eq!(orders.iter().map(|row| row.get(0)).collect::<Vec<i32>>(), kept);
     assert_eq!(idem.list(Filter::default()).count(), kept.len());
 }
+
+/// The call does not wait for its savepoint, so it learns too late that there is no transaction.
+#[tokio::test]
+async fn a_call_after_sql_has_ended_the_transaction_fails_and_is_never_repeated() {
+    #[idempotent(key = fields(id), tx = tx, store = idem, wait = "0s", skip(then))]
+    async fn order(
+        idem: &Idem,
+        tx: &mut tokio_postgres::Transaction<'_>,
+        id: i32,
+        then: &str,
+    ) -> anyhow::Result<()> {
+        tx.execute("INSERT INTO orders VALUES ($1)", &[&id]).await?;
+        Ok(tx.batch_execute(then).await?)
+    }
+    let database = Database::new("POSTGRES");
+    let (idem, mut client) = (Idem::open(&database.url).unwrap(), connect(&database.url).await);
+    client.batch_execute("CREATE TABLE orders (id integer)").await.unwrap();
+    for (id, then, replays) in [(1, "", true), (2, "SELECT 1 / 0", false)] {
+        let mut tx = client.transaction().await.unwrap();
+        tx.batch_execute("COMMIT").await.unwrap();
+        order(&idem, &mut tx, id, then).await.unwrap_err();
+        tx.rollback().await.unwrap();
+
+        let mut tx = client.transaction().await.unwrap();
+        assert_eq!(order(&idem, &mut tx, id, "").await.is_ok(), replays);
+        tx.commit().await.unwrap();
+    }
+    let orders = client.query("SELECT id FROM orders ORDER BY id", &[]).await.unwrap();
+    assert_eq!(orders.iter().map(|row| row.get(0)).collect::<Vec<i32>>(), [1, 2]);
+}
