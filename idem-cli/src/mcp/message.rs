@@ -51,6 +51,7 @@ impl Object {
     /// contain.
     pub(super) fn into_line(self) -> Vec<u8> {
         let json = serde_json::to_string(&self).expect("it is JSON");
+        // Searching for one character at a time is much faster than for either of two.
         json.split('\n').flat_map(|part| part.split('\r')).collect::<String>().into_bytes()
     }
 }

@@ -41,7 +41,7 @@ impl<E> Carry<E> for Return {
     }
 
     fn restore(never: !) -> E {
-        match never {}
+        never
     }
 }
 
